@@ -1,0 +1,3 @@
+# VOC, COCO and BSDS500 together: root holds VOCdevkit, coco and BSDS500.
+kind: all
+root: data

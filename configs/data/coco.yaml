@@ -1,0 +1,4 @@
+kind: coco
+root: data/coco
+year: null
+images: null

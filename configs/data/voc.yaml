@@ -1,0 +1,3 @@
+kind: voc
+root: data
+download: true

@@ -1,0 +1,4 @@
+accelerator: auto
+devices: 1
+num_nodes: 1
+loaders: 0

@@ -1,0 +1,106 @@
+"""Argument parsing and error reporting. Nothing heavy is imported until a command runs."""
+
+import argparse
+import sys
+from importlib import import_module
+from pathlib import Path
+from typing import NoReturn
+
+from pml_torch.errors import InputError
+
+FORMATS = ("overlay", "coco", "npz", "mcg", "detectron2", "labels", "html")
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message}\n")
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
+    return int(text)
+
+
+def fraction(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not from 0 to 1")
+    return float(text)
+
+
+def point(text: str) -> tuple[float, float]:
+    x, y = map(float, text.split(","))
+    return x, y
+
+
+def box(text: str) -> tuple[float, float, float, float]:
+    x1, y1, x2, y2 = map(float, text.split(","))
+    return x1, y1, x2, y2
+
+
+def _add_model_options(parser: Parser) -> None:
+    parser.add_argument("--model", default="default", metavar="NAME_OR_PATH", help="default, fast, fine, or a model file")
+    parser.add_argument("--ranker", metavar="NAME", help="learned or closure, in place of the model's own")
+    parser.add_argument("--gpu", action="store_true", help="fail if there is no CUDA device (one is used if there is)")
+    parser.add_argument("--workers", type=count, metavar="N", help="CPU threads for the cuts (default: one a core)")
+    parser.add_argument("--solver", choices=("numba", "pymaxflow"), default="numba", help="pymaxflow is the slow reference")
+    parser.add_argument("--backbone-dir", type=Path, metavar="DIR", help="read backbones from here, not the model hub")
+
+
+def _add_data_options(parser: Parser, required: bool) -> None:
+    source = parser.add_mutually_exclusive_group(required=required)
+    source.add_argument("--voc", type=Path, metavar="ROOT", help="a PASCAL VOC set")
+    source.add_argument("--coco", type=Path, metavar="JSON_OR_ROOT", help="a COCO set")
+    source.add_argument("--folder", type=Path, metavar="ROOT", help="a set with <split>/images and <split>/labels")
+    parser.add_argument("--split", default="val", help="of that set (default: val)")
+
+
+def build_parser() -> Parser:
+    parser = Parser(prog="pml", description="Ranked, class-agnostic object masks.")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    propose = commands.add_parser("propose", help="turn photos into ranked masks")
+    propose.add_argument("inputs", nargs="*", type=Path, metavar="IMAGE_OR_FOLDER", help="or a .txt list of images; default: a sample photo")
+    propose.add_argument("--out", type=Path, default=Path("proposals"), metavar="DIR", help="default: proposals")
+    propose.add_argument("--top-k", type=count, default=1000, metavar="N", help="masks an image (default: 1000)")
+    propose.add_argument("--format", action="append", choices=FORMATS, help="repeat for several (default: overlay and npz)")
+    propose.add_argument("--overwrite", action="store_true", help="replace results that other options wrote in DIR")
+    _add_model_options(propose)
+    _add_data_options(propose, required=False)
+    limits = propose.add_argument_group("filters")
+    limits.add_argument("--min-score", type=fraction, default=0.0, metavar="S")
+    limits.add_argument("--min-area", type=count, default=0, metavar="PIXELS")
+    limits.add_argument("--max-area", type=count, metavar="PIXELS")
+    limits.add_argument("--max-overlap", type=fraction, default=1.0, metavar="IOU", help="with any better mask")
+    prompts = propose.add_argument_group("prompts, in the image's pixels")
+    prompts.add_argument("--point", type=point, action="append", default=[], metavar="X,Y", help="on the object")
+    prompts.add_argument("--not-point", type=point, action="append", default=[], metavar="X,Y", help="not on the object")
+    prompts.add_argument("--box", type=box, metavar="X1,Y1,X2,Y2", help="around the object")
+
+    train = commands.add_parser("train", help="train a model")
+    train.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as data=shapes out=DIR trainer.devices=4, or resume=DIR")
+    train.add_argument("--show", action="store_true", help="print the settings and stop")
+
+    evaluate = commands.add_parser("evaluate", help="measure recall against a labelled set")
+    evaluate.add_argument("proposals", nargs="?", type=Path, help="a COCO results file or a folder of .npz; default: run --model")
+    evaluate.add_argument("--top", type=count, nargs="+", default=[1, 10, 100, 1000], metavar="K")
+    evaluate.add_argument("--out", type=Path, default=Path("evaluation"), metavar="DIR", help="for recall.json and recall.png")
+    _add_data_options(evaluate, required=True)
+    _add_model_options(evaluate)
+    return parser
+
+
+def report(error: Exception) -> None:
+    message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
+    print("error:", " ".join(message.splitlines()), file=sys.stderr)
+
+
+def main(argv: list[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    try:
+        return import_module(f"pml_torch.cli.{arguments.command}").run(arguments)
+    except (InputError, OSError) as error:
+        report(error)
+        return 1
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,59 @@
+"""`pml train`: Hydra overrides to a training run."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra import compose, initialize_config_dir
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from pml_torch.errors import InputError
+from pml_torch.files import shipped
+from pml_torch.learning.settings import SETTINGS_FILE, check
+
+
+def run(arguments: argparse.Namespace) -> int:
+    resume = next((text.removeprefix("resume=") for text in arguments.overrides if text.startswith("resume=")), None)
+    try:
+        settings = _saved(Path(resume).expanduser(), arguments.overrides) if resume else _composed(arguments.overrides)
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+        options = lines[2 : lines.index("Config search path:")] if "Config search path:" in lines else []
+        raise InputError(f"bad setting: {lines[0]}" + (f"; choose from {', '.join(options)}" if options else "")) from error
+    check(settings)
+    if arguments.show:
+        print(yaml.safe_dump(settings, sort_keys=False), end="")
+        return 0
+    from pml_torch.learning.run import train  # slow to import, so only once the settings are known to be good
+
+    train(settings, resumed=bool(resume))
+    return 0
+
+
+def _composed(overrides: list[str]) -> Any:
+    with initialize_config_dir(str(shipped("configs").resolve()), version_base="1.3"):
+        return OmegaConf.to_container(compose("train", list(map(_quote_path, overrides))), resolve=True, throw_on_missing=True)
+
+
+def _quote_path(override: str) -> str:
+    """Paths hold characters, such as brackets and accents, that Hydra's grammar takes only in quotes."""
+    key, _, value = override.partition("=")
+    if key in ("out", "init", "cache", "backbone_dir", "data.root", "data.images") and value[:1] not in "'\"" and value != "null":
+        return f"{key}={QuotedString(value, Quote.single).with_quotes()}"
+    return override
+
+
+def _saved(run_folder: Path, overrides: list[str]) -> Any:
+    if not (run_folder / SETTINGS_FILE).is_file():
+        raise InputError(f"{run_folder} holds no run to resume: it has no {SETTINGS_FILE}")
+    changes = [text for text in overrides if not text.startswith("resume=")]
+    for text in changes:
+        if not text.startswith("trainer."):
+            raise InputError(f"a resumed run keeps its settings: only trainer.* can change, not {text}")
+    saved = OmegaConf.create(yaml.safe_load((run_folder / SETTINGS_FILE).read_bytes()) | {"out": str(run_folder)})
+    OmegaConf.set_struct(saved, True)
+    return OmegaConf.to_container(OmegaConf.merge(saved, OmegaConf.from_dotlist(changes)))

@@ -1,0 +1,37 @@
+"""Cues that tell the energy which object a seed means (section 6 of the paper, and a learned one)."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from pml_torch.cues.contract import Cue
+from pml_torch.scene import Scene
+from pml_torch.seeds import Seeds
+
+
+class Location(Cue):
+    """A pixel costs the farthest that its superpixel's box gets from the seed, in image diagonals."""
+
+    def unary(self, scene: Scene, seeds: Seeds) -> Tensor | None:
+        if seeds.colour_odds is not None:
+            return None
+        graph = scene.graph
+        x, y = (seeds.anchor(scene) @ graph.centre).T[..., None]
+        left, top, right, bottom = graph.boxes.T
+        farthest = torch.hypot(torch.maximum(x - left, right - x), torch.maximum(y - top, bottom - y))
+        return farthest * (graph.area / math.hypot(*graph.labels.shape))
+
+
+class ColourSeed(Cue):
+    """A pixel costs the probability that its colour is the seed's background."""
+
+    def unary(self, scene: Scene, seeds: Seeds) -> Tensor | None:
+        return None if seeds.colour_odds is None else scene.graph.area * torch.sigmoid(-seeds.colour_odds)
+
+
+class SameObject(Cue):
+    """A pixel costs the probability that it is not on the seed's object."""
+
+    def unary(self, scene: Scene, seeds: Seeds) -> Tensor | None:
+        return None if seeds.belief is None else scene.graph.area * torch.sigmoid(-seeds.belief)

@@ -1,0 +1,1 @@
+"""Parametric min-cut on any graph."""

@@ -1,0 +1,28 @@
+"""BSDS500: several full segmentations an image, and no objects."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from scipy.io import loadmat
+
+from pml_torch.data.sample import Sample, Truth
+from pml_torch.errors import InputError
+from pml_torch.images import image_files
+
+
+def samples(root: Path, split: str) -> list[Sample]:
+    for below in ("", "data", "BSDS500/data", "BSR/BSDS500/data"):
+        truths = root / below / "groundTruth" / split
+        if truths.is_dir():
+            return [
+                Sample(path, path.name, partial(_truth, truths / f"{path.stem}.mat"), has_objects=False)
+                for path in image_files(root / below / "images" / split)
+            ]
+    raise InputError(f"{root} is not BSDS500: it has no data/groundTruth/{split}")
+
+
+def _truth(path: Path) -> Truth:
+    with path.open("rb") as file:
+        partitions = [entry["Segmentation"][0, 0].astype(np.int32) for entry in loadmat(file)["groundTruth"][0]]
+    return Truth(partitions[0].shape, partitions=partitions)

@@ -1,0 +1,45 @@
+"""A user's own folder: `<split>/images` beside `<split>/labels`, which holds instance PNGs."""
+
+from collections import Counter
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from pml_torch.data.sample import Sample, Truth
+from pml_torch.errors import InputError
+from pml_torch.images import image_files, open_image
+
+
+def samples(root: Path, split: str) -> list[Sample]:
+    images, labels = root / split / "images", root / split / "labels"
+    for folder in (images, labels):
+        if not folder.is_dir():
+            raise InputError(f"{folder} is missing: a data folder has {split}/images and {split}/labels")
+    label_files = {_key(path, labels): path for path in image_files(labels) if path.suffix.lower() in (".png", ".tif", ".tiff")}
+    paths = image_files(images)
+    uses = Counter(_key(path, images) for path in paths)
+    found = []
+    for path in paths:
+        key = _key(path, images)
+        if key not in label_files:
+            raise InputError(f"{path} has no label: expected {labels / path.relative_to(images).with_suffix('.png')}")
+        if uses[key] > 1:
+            raise InputError(f"{path} and another image of that name would share the label {label_files[key]}")
+        found.append(Sample(path, path.relative_to(images).as_posix(), partial(_truth, label_files[key])))
+    return found
+
+
+def _key(path: Path, folder: Path) -> str:
+    return path.relative_to(folder).with_suffix("").as_posix().lower()
+
+
+def _truth(path: Path) -> Truth:
+    with open_image(path) as image:
+        if len(image.getbands()) == 1:
+            # In a palette, as in VOC, 255 is void. In plain grey it is the usual value of a lone object.
+            labels = np.asarray(image).astype(np.int64)
+            is_void = image.mode == "P" and ((labels > 0) & (labels < 255)).any() and 254 not in labels
+            return Truth.from_labels(labels, 255 if is_void else None)
+        red, green, blue, alpha = np.moveaxis(np.asarray(image.convert("RGBA")).astype(np.int64), -1, 0)
+    return Truth.from_labels((red << 16 | green << 8 | blue) * (alpha > 0))

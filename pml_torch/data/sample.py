@@ -1,0 +1,51 @@
+"""A labelled image, whatever data set it comes from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pycocotools import mask as coco_mask
+
+Rle = dict[str, Any]
+
+
+def encode(mask: np.ndarray) -> Rle:
+    return coco_mask.encode(np.asfortranarray(mask, dtype=np.uint8))
+
+
+def decode(rle: Rle) -> np.ndarray:
+    return coco_mask.decode(rle).view(bool)
+
+
+@dataclass
+class Truth:
+    size: tuple[int, int]  # height, width
+    objects: list[Rle] = field(default_factory=list)  # they may overlap
+    categories: list[str] = field(default_factory=list)  # one an object, where the set names them
+    void: Rle | None = None  # pixels that count for neither side
+    crowd: Rle | None = None  # unseparated objects: training ignores these pixels, evaluation does not
+    partitions: list[np.ndarray] = field(default_factory=list)  # full segmentations [H, W], one an annotator
+    maskless: int = 0  # annotations that were left out because they have no mask
+
+    @classmethod
+    def from_labels(cls, labels: np.ndarray, void: int | None = None) -> "Truth":
+        """From an instance map [H, W] in which 0 is background."""
+        labels = np.asfortranarray(labels)
+        objects = [encode(labels == label) for label in np.unique(labels) if label not in (0, void)]
+        return cls((labels.shape[0], labels.shape[1]), objects, void=None if void is None else encode(labels == void))
+
+    def ignored(self) -> np.ndarray:
+        """bool [H, W]: the pixels that training must not learn from."""
+        masks = [mask for mask in (self.void, self.crowd) if mask]
+        return decode(coco_mask.merge(masks)) if masks else np.zeros(self.size, bool)
+
+
+@dataclass
+class Sample:
+    path: Path
+    name: str  # the image's path within its set
+    truth: Callable[[], Truth]  # read on demand, so that a large set costs no memory
+    image_id: int | None = None
+    has_objects: bool = True  # False where the labels are partitions

@@ -1,0 +1,1 @@
+"""Proposals in the files and objects of other tools."""

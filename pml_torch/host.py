@@ -1,0 +1,63 @@
+"""Running compiled kernels on tensors of any device, alone or on the CPU worker pool."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pml_torch.errors import InputError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def to_numpy(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().contiguous().cpu().numpy()
+
+
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    return torch.from_numpy(array).to(device)
+
+
+def run(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a NumPy function on tensors. The arrays that it returns land on the first tensor's device."""
+    device = next(argument.device for argument in arguments if isinstance(argument, Tensor))
+    result = function(*(to_numpy(argument) if isinstance(argument, Tensor) else argument for argument in arguments))
+    if isinstance(result, tuple):
+        return tuple(to_device(part, device) for part in result)
+    return to_device(result, device)
+
+
+def worker_count(workers: int | None) -> int:
+    """By default, follow torch's thread budget, which DataLoader workers and distributed ranks already lower."""
+    if workers is not None and (not isinstance(workers, int) or workers < 1):
+        raise InputError(f"workers must be a whole number of at least 1, not {workers!r}")
+    return workers or torch.get_num_threads()
+
+
+@cache
+def _pool(workers: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(workers, "pml-kernel")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # a child inherits the pools but not their threads
+
+
+def pool_map(function: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None) -> list[Result]:
+    count = worker_count(workers)
+    return list(map(function, items) if count == 1 else _pool(count).map(function, items))
+
+
+def map_rows(function: Callable[[slice], Result], rows: int, workers: int | None = None) -> list[Result]:
+    """Share slices of `rows` rows among the workers; several a worker, since rows differ in cost."""
+    count = worker_count(workers)
+    if count == 1 or rows < 2:
+        return [function(slice(0, rows))]
+    size = -(-rows // (4 * count))
+    return pool_map(function, [slice(start, start + size) for start in range(0, rows, size)], count)

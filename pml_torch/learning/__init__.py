@@ -1,0 +1,1 @@
+"""Training: the min-loss and one Lightning module a stage."""

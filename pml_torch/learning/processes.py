@@ -1,0 +1,77 @@
+"""Which devices and processes a run uses, and how each stage is fitted on them."""
+
+import logging
+import os
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import Fabric, Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint, TQDMProgressBar
+from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.plugins import TorchCheckpointIO
+from lightning.pytorch.strategies import DDPStrategy
+
+from pml_torch.errors import InputError
+from pml_torch.files import atomic_write
+from pml_torch.learning.stage import Stage
+
+
+def hardware(trainer: Mapping[str, Any]) -> dict[str, Any]:
+    """Lightning's `accelerator`, `devices` and `num_nodes`."""
+    accelerator, devices, gpus = trainer["accelerator"], trainer["devices"], torch.cuda.device_count()
+    if accelerator not in ("auto", "cpu", "gpu", "cuda"):
+        raise InputError(f"trainer.accelerator must be auto, cpu or gpu, not {accelerator!r}")
+    on_gpu = accelerator in ("gpu", "cuda") or (accelerator == "auto" and gpus > 0)
+    if on_gpu and gpus < devices:
+        raise InputError(
+            f"trainer.devices={devices} needs {devices} GPU(s) and this machine has {gpus}: "
+            "ask for fewer, or for CPU processes with trainer.accelerator=cpu"
+        )
+    return {"accelerator": "cuda" if on_gpu else "cpu", "devices": devices, "num_nodes": trainer["num_nodes"]}
+
+
+def launch(devices: Mapping[str, Any]) -> Fabric:
+    """Start the other processes, each of which reruns the command, and share the cores among them."""
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    warnings.filterwarnings("ignore", r".*(does not have many workers|exists and is not empty|in eval mode at the start).*")
+    threads = int(os.environ.get("OMP_NUM_THREADS", 0)) or max(1, torch.get_num_threads() // devices["devices"])
+    os.environ["OMP_NUM_THREADS"] = str(threads)
+    torch.set_num_threads(threads)
+    fabric = Fabric(**devices, strategy="ddp" if devices["devices"] * devices["num_nodes"] > 1 else "auto")
+    fabric.launch()
+    return fabric
+
+
+class AtomicCheckpoints(TorchCheckpointIO):
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        with atomic_write(Path(path)) as file:
+            torch.save(checkpoint, file)
+
+
+class StageProgress(TQDMProgressBar):
+    def on_train_epoch_start(self, trainer: Trainer, stage: Any) -> None:  # type: ignore[override]
+        super().on_train_epoch_start(trainer, stage)
+        self.train_progress_bar.set_description(f"{stage.name} {trainer.current_epoch + 1}/{stage.epochs}")
+
+
+def fit(stage: Stage, fabric: Fabric, devices: Mapping[str, Any], out: Path, logger: TensorBoardLogger) -> None:
+    """Train a stage from its latest checkpoint, if it has one."""
+    latest = out / "checkpoints" / f"{stage.name}.ckpt"
+    trainer = Trainer(
+        **devices,
+        # The launched processes keep their group; Lightning would otherwise pick a new port and start more.
+        strategy=DDPStrategy(cluster_environment=fabric.strategy.cluster_environment) if fabric.world_size > 1 else "auto",  # type: ignore[attr-defined]
+        max_epochs=stage.epochs,
+        logger=logger,
+        callbacks=[ModelCheckpoint(latest.parent, latest.stem, enable_version_counter=False), StageProgress(10)],
+        plugins=[AtomicCheckpoints()],
+        reload_dataloaders_every_n_epochs=1,
+        use_distributed_sampler=False,
+        enable_model_summary=False,
+        log_every_n_steps=1,
+    )
+    trainer.fit(stage.train(), ckpt_path=latest if fabric.broadcast(latest.exists()) else None, weights_only=True)

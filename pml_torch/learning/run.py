@@ -1,0 +1,153 @@
+"""A training run: every stage that a model needs, in order."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from lightning import Fabric
+from lightning.pytorch.loggers import TensorBoardLogger
+
+from pml_torch import checkpoint
+from pml_torch.config import ModelConfig
+from pml_torch.data import splits
+from pml_torch.data.sample import Sample
+from pml_torch.energy import import_cues
+from pml_torch.errors import InputError
+from pml_torch.files import atomic_write
+from pml_torch.learning import processes
+from pml_torch.learning.cache import Cache
+from pml_torch.learning.edges import EdgeStage
+from pml_torch.learning.pml import ParametricMinLoss
+from pml_torch.learning.problems import Problems
+from pml_torch.learning.ranker import RankerStage
+from pml_torch.learning.regions import RegionStage
+from pml_torch.learning.settings import SETTINGS_FILE
+from pml_torch.learning.stage import Stage
+from pml_torch.learning.store import Store
+from pml_torch.learning.survey import Survey
+from pml_torch.learning.validation import validate
+from pml_torch.learning.views import View, views_of
+from pml_torch.proposer import Proposer
+
+
+def train(settings: dict[str, Any], resumed: bool = False) -> Path:
+    """Run what `configs/train.yaml` describes, and return the path of the model."""
+    devices = processes.hardware(settings["trainer"])
+    fabric = processes.launch(devices)
+    say = fabric.print
+    if not resumed:
+        settings["out"] = str(_on_first(fabric, lambda: _new_folder(settings["out"])))
+    out = Path(settings["out"])
+    say(f"Training in {out} on {fabric.world_size} {'GPU' if devices['accelerator'] == 'cuda' else 'CPU'} process(es).")
+
+    _on_first(fabric, lambda: splits.fetch(settings["data"]))
+    train_samples, val_samples = splits.load(settings["data"])
+    survey, val_survey = _on_first(fabric, lambda: (Survey.of(train_samples), Survey.of(val_samples)))
+    say(f"train: {survey}\nval: {val_survey}")
+    if not survey.usable:
+        raise InputError(f"{settings['data']['root']} has no labelled training image")
+
+    original = _build(settings, None)
+    model = _build(settings, survey) if settings["adapt"] else original
+    if settings["adapt"]:
+        say(f"Adapted to the data: {survey.adaptation(original.config)}")
+    if fabric.is_global_zero:
+        with atomic_write(out / SETTINGS_FILE) as file:
+            file.write(yaml.safe_dump(settings, sort_keys=False).encode())
+    logger = TensorBoardLogger(out, "tensorboard", "", default_hp_metric=False)
+    val_samples = [sample for sample in val_samples if sample.has_objects][: settings["val_images"]]
+    if settings["init"] and settings["validate_first"] and val_samples:
+        say("Before training:", validate(original, val_samples, fabric, logger, 0)[1])
+    del original
+
+    store = Store(Cache(Path(settings["cache"]).expanduser()), model, fabric)
+    for stage in _stages(store, survey.keep(train_samples), settings):
+        processes.fit(stage, fabric, devices, out, logger)
+    if fabric.is_global_zero:
+        checkpoint.save(model, out / "model.pt")
+        with atomic_write(out / "images.txt") as file:
+            file.write("".join(f"{sample.name}\n" for sample in survey.keep(train_samples)).encode(errors="replace"))
+    say("\nCue weights:", ", ".join(f"{name} {weight:.3g}" for name, weight in model.cue_weights.items()))
+    figures: dict[str, float] = {}
+    if val_samples:
+        figures, text = validate(model, val_samples, fabric, logger, 1)
+        say("After training:", text)
+    logger.log_hyperparams(settings, figures, step=1)
+    logger.finalize("success")
+    say(f"Wrote {out / 'model.pt'}")
+    return out / "model.pt"
+
+
+def _on_first(fabric: Fabric, work: Callable[[], Any]) -> Any:
+    """Do `work` in the first process, and hand every process its result or its error."""
+    result = None
+    if fabric.is_global_zero:
+        try:
+            result = work()
+        except (InputError, OSError) as error:
+            result = error
+    result = fabric.broadcast(result)
+    if isinstance(result, Exception):
+        raise result
+    return result
+
+
+def _new_folder(out: str | None) -> Path:
+    if out is None:
+        folder = next(path for index in itertools.count(1) if not (path := Path("runs", str(index))).exists())
+        folder.mkdir(parents=True)  # fails, and so does not share the folder, if another run has just taken it
+        return folder
+    folder = Path(str(out)).expanduser()
+    if any((folder / name).exists() for name in (SETTINGS_FILE, "model.pt", "checkpoints", "images.txt")):
+        raise InputError(f"{folder} already holds a run: continue it with resume={folder}, or choose another out=")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def _build(settings: dict[str, Any], survey: Survey | None) -> Proposer:
+    names, custom = import_cues(settings["model"]["cues"])
+    config = ModelConfig(**settings["model"] | {"cues": names})
+    torch.manual_seed(settings["seed"])
+    model = Proposer(replace(config, **survey.adaptation(config)) if survey else config, settings["backbone_dir"], custom)
+    if settings["init"]:
+        start = checkpoint.read(settings["init"])
+        if start["config"]["backbones"] != config.backbones:
+            raise InputError(f"init={settings['init']} has other backbones: choose its model= too, or init=null")
+        known = dict(zip(start["config"]["cues"], start["state"]["energy.weights"].tolist()))
+        weights = torch.tensor([known.get(name, 0.0) for name in names], dtype=torch.float64)
+        model.load_state_dict(start["state"] | {"energy.weights": weights}, strict=False)
+    return model
+
+
+def _stages(store: Store, samples: list[Sample], settings: dict[str, Any]) -> Iterator[Stage]:
+    """Each stage is built only once the one before is trained, since it reads that one's outputs."""
+    model = store.model
+    # The cue weights and the ranker must see the heads' errors on new images, so some images are kept for them.
+    early, late = splits.split_off(samples, settings["held_out"], "held")
+
+    def options(stage: str) -> dict[str, Any]:
+        return settings[stage] | {"seed": settings["seed"], "loaders": settings["trainer"]["loaders"]}
+
+    def views(chosen: list[Sample], stage: str) -> list[View]:
+        return [view for sample in chosen for view in views_of(sample, sample.truth(), model.config, settings[stage]["scales"])]
+
+    def with_objects(chosen: list[Sample]) -> list[Sample]:
+        return [sample for sample in chosen if sample.has_objects] or [sample for sample in samples if sample.has_objects]
+
+    if settings["edges"]["steps"]:
+        yield EdgeStage(store, views(early, "edges"), options("edges"))
+    if not with_objects(samples):
+        return
+    if model.regions and settings["regions"]["steps"]:
+        yield RegionStage(store, views(with_objects(early), "regions"), options("regions"))
+    if settings["learner"]["rounds"]:
+        problems = Problems(store, views(with_objects(late)[: settings["learner"]["images"]], "learner"))
+        if problems.skipped():
+            store.fabric.print(f"\nThe cue weights skip {problems.skipped()} object(s) that fill no superpixel by half.")
+        yield ParametricMinLoss(model, problems, settings["learner"])
+    if settings["ranker"]["steps"]:
+        yield RankerStage(store, views(with_objects(late), "ranker"), options("ranker"))

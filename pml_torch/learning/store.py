@@ -1,0 +1,89 @@
+"""What training computes once a view and then reads from disk."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+from lightning import Fabric
+from torch import Tensor
+from tqdm import tqdm
+
+from pml_torch.data.sample import decode
+from pml_torch.host import to_numpy
+from pml_torch.learning.cache import Cache, digest
+from pml_torch.learning.views import View, edge_target
+from pml_torch.proposer import Proposer
+
+
+class Table:
+    """One cached value a view. It pickles as a folder and a key, so DataLoader workers can hold it."""
+
+    def __init__(self, cache: Cache, kind: str, depends_on: Any, labelled: bool = True) -> None:
+        self.cache, self.kind, self.depends_on, self.labelled = cache, kind, digest(depends_on), labelled
+
+    def key(self, view: View) -> str:
+        return digest(view.key if self.labelled else view.image_key, self.depends_on)
+
+    def __getitem__(self, view: View) -> Any:
+        return self.cache.read(self.kind, self.key(view))
+
+
+class Store:
+    """Fills tables from the model as it stands; the processes share the work."""
+
+    def __init__(self, cache: Cache, model: Proposer, fabric: Fabric) -> None:
+        self.cache, self.model, self.fabric = cache, model, fabric
+
+    def fill(self, table: Table, views: list[View], compute: Callable[[View], Any], reuse: bool = True) -> Table:
+        fabric = self.fabric
+        self.model.to(fabric.device)
+        mine = views[fabric.global_rank :: fabric.world_size]
+        with self.model.inference():
+            for view in tqdm(mine, table.kind, unit="view", disable=not fabric.is_global_zero, leave=False, delay=1):
+                if not (reuse and self.cache.has(table.kind, table.key(view))):
+                    self.cache.write(table.kind, table.key(view), compute(view))
+        fabric.barrier()
+        return table
+
+    def derived(self, kind: str, views: list[View], heads: tuple[str, ...], compute: Callable[[View], Any]) -> Table:
+        """A table that depends on the backbone, the model's whole config and the weights of `heads`."""
+        model = self.model
+        state = {key: value for key, value in model.export()["state"].items() if key.startswith(heads)}
+        table = Table(self.cache, kind, [model.backbone.identity(), asdict(model.config), state])
+        return self.fill(table, views, compute, reuse=not model.energy.is_custom)  # a user's cue may have been edited
+
+    def maps(self, views: list[View]) -> Table:
+        def compute(view: View) -> list[Tensor]:
+            return [feature_map.half() for feature_map in self.model.backbone(view.pixels()[None].to(self.model.device))]
+
+        return self.fill(Table(self.cache, "maps", self.model.backbone.identity(), labelled=False), views, compute)
+
+    def edge_targets(self, views: list[View]) -> Table:
+        return self.fill(Table(self.cache, "edge-targets", None), views, edge_target)
+
+    def scenes(self, views: list[View]) -> Table:
+        """Each view's `scene`, its objects' `overlap` with the superpixels, and the superpixels' `known` area."""
+        model, maps = self.model, self.maps(views)
+
+        def compute(view: View) -> dict[str, Any]:
+            scene = model.scene(view.pixels().to(model.device), [m.to(model.device).float() for m in maps[view]])
+            overlap, known = _overlaps(view, to_numpy(scene.graph.labels))
+            return {"scene": scene.tensors() | {"features": scene.features.half()}, "overlap": overlap, "known": known}
+
+        superpixels = [model.config.superpixel_area, model.config.superpixel_level]
+        return self.fill(Table(self.cache, "scenes", [maps.depends_on, model.edges.state_dict(), superpixels]), views, compute)
+
+
+def _overlaps(view: View, labels: np.ndarray) -> tuple[Tensor, Tensor]:
+    """Pixels of the view [objects, n] and [n], counted at the annotation's own resolution."""
+    truth, count = view.sample.truth(), labels.max() + 1
+    original = np.asfortranarray(view.unwarp(labels, truth.size)).ravel("F")
+    ignored = truth.ignored().ravel("F")
+    overlap = np.zeros((len(truth.objects), count))
+    for row, mask in zip(overlap, truth.objects):
+        row[:] = np.bincount(original[decode(mask).ravel("F") & ~ignored], minlength=count)
+    known = np.bincount(original[~ignored], minlength=count)
+    scale = np.bincount(labels.ravel()) / np.bincount(original, minlength=count).clip(1)
+    return torch.tensor(overlap[overlap.any(axis=1)] * scale).float(), torch.tensor(known * scale).float()

@@ -1,0 +1,65 @@
+"""Shortest paths over the region graph."""
+
+import heapq
+
+import numpy as np
+from torch import Tensor
+
+from pml_torch import host
+from pml_torch.jit import Array, kernel
+from pml_torch.regions.graph import RegionGraph
+
+HORIZON = 4.0  # searches stop at this distance, which is about four object outlines
+
+
+def distances(graph: RegionGraph, cost: Tensor, sources: Tensor, workers: int | None = None) -> Tensor:
+    """[2, S, n]: the distance from the nearest of `sources` bool [S, n], and the dearest step on that path."""
+    first, neighbour, edge = graph.neighbours
+
+    def search(first: Array, neighbour: Array, cost: Array, sources: Array) -> Array:
+        parts = host.map_rows(lambda rows: _distances(first, neighbour, cost, sources[rows]), len(sources), workers)
+        return np.concatenate(parts, axis=1)
+
+    return host.run(search, first, neighbour, cost[edge], sources)
+
+
+def farthest_points(graph: RegionGraph, cost: Tensor, weight: Tensor, count: int, reach: float) -> Tensor:
+    """int64 [count]: each is the region with the largest `weight` × distance, up to `reach`, from those before."""
+    first, neighbour, edge = graph.neighbours
+    return host.run(_farthest_points, first, neighbour, cost[edge], weight, min(count, len(graph)), reach)
+
+
+@kernel
+def _spread(first: Array, neighbour: Array, cost: Array, sources: Array, distance: Array, dearest: Array) -> None:
+    """Dijkstra's search, lowering `distance` in place."""
+    heap = [(np.float32(0), p) for p in sources]
+    for p in sources:
+        distance[p] = dearest[p] = 0
+    while heap:
+        so_far, p = heapq.heappop(heap)
+        if so_far > distance[p]:
+            continue
+        for slot in range(first[p], first[p + 1]):
+            q, further = neighbour[slot], so_far + cost[slot]
+            if further < distance[q]:
+                distance[q], dearest[q] = further, max(dearest[p], cost[slot])
+                heapq.heappush(heap, (further, q))
+
+
+@kernel
+def _distances(first: Array, neighbour: Array, cost: Array, sources: Array) -> Array:
+    result = np.ones((2, sources.shape[0], sources.shape[1]), np.float32)
+    result[0] = HORIZON
+    for row in range(len(sources)):
+        _spread(first, neighbour, cost, np.flatnonzero(sources[row]), result[0, row], result[1, row])
+    return result
+
+
+@kernel
+def _farthest_points(first: Array, neighbour: Array, cost: Array, weight: Array, count: int, reach: float) -> Array:
+    distance, dearest = np.full(len(weight), reach, np.float32), np.zeros(len(weight), np.float32)
+    chosen = np.empty(count, np.int64)
+    for i in range(count):
+        chosen[i] = np.argmax(weight * distance)
+        _spread(first, neighbour, cost, chosen[i : i + 1], distance, dearest)
+    return chosen

@@ -1,0 +1,144 @@
+"""The adjacency graph of a label map."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pml_torch import host
+from pml_torch.jit import Array, kernel
+
+POINTS = 8  # pixels that stand for a region when feature maps are pooled
+
+
+@dataclass
+class RegionGraph:
+    """n regions and the m pairs of them that touch. Lengths and areas are in pixels."""
+
+    labels: Tensor  # int32 [H, W]
+    edges: Tensor  # int64 [m, 2]
+    length: Tensor  # [m]
+    strength: Tensor  # [m, channels], each edge map's mean along the shared boundary
+    area: Tensor  # [n]
+    boxes: Tensor  # [n, 4] x1 y1 x2 y2, with the far sides exclusive
+    centre: Tensor  # [n, 2] x y
+    border: Tensor  # [n], length along the image's frame
+    points: Tensor  # [n, POINTS, 2] x y
+
+    @classmethod
+    def of(cls, labels: Tensor, edge_maps: Tensor) -> "RegionGraph":
+        """`labels` [H, W] must use every value from 0 to n - 1; `edge_maps` is [channels, H, W]."""
+        return cls(labels, *host.run(_describe, labels, edge_maps))
+
+    def __len__(self) -> int:
+        return len(self.area)
+
+    @cached_property
+    def neighbours(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Each region's first slot [n + 1], and each slot's neighbour [2m] and edge [2m]."""
+        tails, order = self.edges.flatten().sort(stable=True)
+        first = torch.searchsorted(tails, torch.arange(len(self) + 1, device=tails.device))
+        return first, self.edges.flatten()[order ^ 1], order // 2
+
+    def neighbour_mean(self, values: Tensor, weights: Tensor) -> Tensor:
+        """Average `values` [n, d] over each region's neighbours by edge `weights` [m]; 0 where the weights vanish."""
+        first, neighbour, edge = self.neighbours
+        total = torch.ones_like(self.area).index_add(0, self.edges.flatten(), weights.repeat_interleave(2))
+        sums = F.embedding_bag(neighbour, values.contiguous(), first[:-1], mode="sum", per_sample_weights=weights[edge])
+        return sums / total[:, None]
+
+    def pool(self, feature_map: Tensor, stride: int) -> Tensor:
+        """The mean [n, C] of a map [C, h, w], interpolated bilinearly at each region's points."""
+        channels, height, width = feature_map.shape
+        position = self.points / stride - 0.5
+        near, fraction = position.floor().long(), position - position.floor()
+        cells = torch.stack([near, near + 1], -1)  # [n, POINTS, xy, 2]
+        shares = torch.stack([1 - fraction, fraction], -1)
+        index = cells[:, :, 1, :, None].clamp(0, height - 1) * width + cells[:, :, 0, None].clamp(0, width - 1)
+        weights = shares[:, :, 1, :, None] * shares[:, :, 0, None] / POINTS
+        table = feature_map.permute(1, 2, 0).reshape(-1, channels).float()
+        return F.embedding_bag(index.flatten(1), table, mode="sum", per_sample_weights=weights.flatten(1))
+
+    def histogram(self, bins: Tensor, count: int) -> Tensor:
+        """From each pixel's bin in k histograms, int [k, H, W], to [n, k·count] that sums to 1 a region."""
+        ones = self.area.new_ones(1).expand(self.labels.numel())
+        offset = self.labels.flatten().long() * count
+        counts = [ones.new_zeros(len(self) * count).index_add_(0, offset + plane.flatten(), ones) for plane in bins]
+        return torch.cat([c.view(len(self), count) for c in counts], 1) / (len(bins) * self.area[:, None])
+
+
+def _describe(labels: Array, edge_maps: Array) -> tuple[Array, ...]:
+    area, boxes = extents(labels, int(labels.max()) + 1)
+    measures = (area, boxes, *_positions(labels, area))
+    return *boundaries(labels, edge_maps), *(measure.astype(np.float32) for measure in measures)
+
+
+@kernel
+def boundaries(labels: Array, edge_maps: Array) -> tuple[Array, Array, Array]:
+    """`RegionGraph`'s edges, length and strength."""
+    height, width = labels.shape
+    newest = np.full(labels.max() + 1, -1, np.int32)  # each region's edges to higher labels form a linked list
+    room = 2 * height * width
+    older, edges = np.empty(room, np.int32), np.empty((room, 2), np.int64)
+    length, total = np.empty(room, np.float32), np.empty((room, len(edge_maps)), np.float32)
+    count = 0
+    for y in range(height):
+        for x in range(width):
+            for down in range(2):
+                other_y, other_x = y + down, x + 1 - down
+                if other_y == height or other_x == width or labels[y, x] == labels[other_y, other_x]:
+                    continue
+                p, q = min(labels[y, x], labels[other_y, other_x]), max(labels[y, x], labels[other_y, other_x])
+                edge = newest[p]
+                while edge >= 0 and edges[edge, 1] != q:
+                    edge = older[edge]
+                if edge < 0:
+                    edge = count
+                    count += 1
+                    older[edge], newest[p] = newest[p], edge
+                    edges[edge, 0], edges[edge, 1], length[edge], total[edge] = p, q, 0, 0
+                length[edge] += 1
+                for channel in range(len(edge_maps)):
+                    total[edge, channel] += max(edge_maps[channel, y, x], edge_maps[channel, other_y, other_x])
+    return edges[:count].copy(), length[:count].copy(), total[:count] / length[:count].reshape(-1, 1)
+
+
+@kernel
+def extents(labels: Array, n: int) -> tuple[Array, Array]:
+    """Each label's area [n] and box [n, 4]."""
+    height, width = labels.shape
+    area = np.zeros(n, np.int64)
+    boxes = np.zeros((len(area), 4), np.int64)
+    for y in range(height):
+        start = 0
+        for x in range(1, width + 1):
+            p = labels[y, start]
+            if x < width and labels[y, x] == p:
+                continue
+            if area[p] == 0:
+                boxes[p, 0], boxes[p, 1] = start, y
+            area[p] += x - start
+            boxes[p, 0], boxes[p, 2], boxes[p, 3] = min(boxes[p, 0], start), max(boxes[p, 2], x), y + 1
+            start = x
+    return area, boxes
+
+
+@kernel
+def _positions(labels: Array, area: Array) -> tuple[Array, Array, Array]:
+    height, width = labels.shape
+    centre, border, points = np.zeros((len(area), 2)), np.zeros(len(area)), np.zeros((len(area), POINTS, 2))
+    seen, picked = np.zeros(len(area), np.int64), np.zeros(len(area), np.int64)
+    for y in range(height):
+        for x in range(width):
+            p = labels[y, x]
+            centre[p, 0] += x + 0.5
+            centre[p, 1] += y + 0.5
+            border[p] += (x == 0) + (y == 0) + (x == width - 1) + (y == height - 1)
+            seen[p] += 1
+            while (2 * picked[p] + 1) * area[p] <= 2 * POINTS * seen[p]:  # evenly spaced in raster order
+                points[p, picked[p], 0], points[p, picked[p], 1] = x + 0.5, y + 0.5
+                picked[p] += 1
+    return centre / area.reshape(-1, 1), border, points

@@ -1,0 +1,28 @@
+"""Colour and texture histograms of superpixels, and their intersection kernel (equation 3)."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from pml_torch.regions.graph import RegionGraph
+
+COLOUR_BINS = 16
+ORIENTATIONS, MAGNITUDES = 8, 4
+
+
+def colour_histograms(graph: RegionGraph, lab: Tensor) -> Tensor:
+    unit = torch.cat([lab[:1] / 100, lab[1:] / 128 + 0.5])
+    return graph.histogram((unit * COLOUR_BINS).clamp_(0, COLOUR_BINS - 1).int(), COLOUR_BINS)
+
+
+def texture_histograms(graph: RegionGraph, gradient: Tensor) -> Tensor:
+    """Joint histograms of the direction and the log size of the lightness `gradient` [xy, H, W]."""
+    direction = ((torch.atan2(gradient[1], gradient[0]) / math.pi + 1) * ORIENTATIONS + 0.5).int() % ORIENTATIONS
+    magnitude = (gradient.square().sum(0).log1p() * 0.8).clamp_max(MAGNITUDES - 1).int()
+    return graph.histogram((direction * MAGNITUDES + magnitude)[None], ORIENTATIONS * MAGNITUDES)
+
+
+def intersection(histograms: Tensor, pairs: Tensor) -> Tensor:
+    """[k] similarities from 0 to 1 of `pairs` [k, 2] of rows."""
+    return torch.minimum(histograms[pairs[:, 0]], histograms[pairs[:, 1]]).sum(1)
