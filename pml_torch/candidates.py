@@ -31,6 +31,14 @@ def from_cuts(
     return host.run(extract, *graph.neighbours[:2], graph.area, thresholds, pinned)
 
 
+def nested_cuts(thresholds: Tensor, area: Tensor, area_step: float) -> Tensor:
+    """bool [C, n]: one seed's whole cuts, small to large and thinned as in `from_cuts`."""
+    levels, order = thresholds.sort(descending=True)
+    reached = levels > -torch.inf
+    levels = levels[reached]
+    return thresholds >= levels[host.run(_lasting_cuts, levels, area[order[reached]], area_step)][:, None]
+
+
 def distinct(members: Tensor, area: Tensor, largest_share: float = LARGEST_SHARE) -> Tensor:
     """The indices of the masks that are not empty, near-whole or a repeat of an earlier one."""
 

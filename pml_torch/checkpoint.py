@@ -20,6 +20,7 @@ def load(
     device: torch.device | str | None = None,
     backbone_dir: str | os.PathLike | None = None,
     cues: Sequence[type[Cue]] = (),
+    ranker: str | None = None,
 ) -> Proposer:
     """A trained model, in evaluation mode.
 
@@ -28,12 +29,13 @@ def load(
         device: by default CUDA where there is one, and otherwise the CPU.
         backbone_dir: a folder that holds `<backbone name>/model.safetensors`, in place of the model hub.
         cues: the classes of any custom cues that the model was trained with.
+        ranker: the name of a ranker to use in place of the model's own.
     """
     target = _device(device)
     content = read(model)
     try:
         with torch.random.fork_rng(devices=[]):  # initial weights must not consume the caller's random numbers
-            proposer = Proposer(ModelConfig(**content["config"]), backbone_dir, cues)
+            proposer = Proposer(ModelConfig(**content["config"] | ({"ranker": ranker} if ranker else {})), backbone_dir, cues)
         if proposer.export()["state"].keys() != content["state"].keys():
             raise KeyError("its tensors are not those that its config needs")
         proposer.load_state_dict(content["state"], strict=False)

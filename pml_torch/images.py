@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
 from pml_torch.errors import InputError
@@ -58,6 +58,11 @@ def read_image(image: ImageLike, annotated_size: tuple[int, int] | None = None) 
     return torch.from_numpy(np.require(pixels, requirements="CW")).permute(2, 0, 1)
 
 
+def as_image(pixels: Tensor) -> Image.Image:
+    """uint8 [3, H, W] as a PIL image, whose layout is never ambiguous."""
+    return Image.fromarray(to_numpy(pixels.permute(1, 2, 0)))
+
+
 def resize(pixels: Tensor, size: tuple[int, int]) -> Tensor:
     """uint8 [3, H, W] on the CPU to `size`, with antialiasing."""
     return pixels if pixels.shape[1:] == size else F.interpolate(pixels[None], size, mode="bicubic", antialias=True)[0]
@@ -69,7 +74,8 @@ def _check_size(height: int, width: int) -> None:
 
 
 def _oriented(image: Image.Image, annotated_size: tuple[int, int] | None) -> Image.Image:
-    upright = ImageOps.exif_transpose(image)
+    image.load()  # Pillow turns a TIFF as it decodes it, and then drops the tag
+    upright = ImageOps.exif_transpose(image) if image.getexif().get(ExifTags.Base.Orientation, 1) != 1 else image
     for candidate in (upright, image):
         if annotated_size in (None, (candidate.height, candidate.width)):
             return candidate

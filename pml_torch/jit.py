@@ -1,11 +1,13 @@
 """The one way that kernels are compiled."""
 
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import numba
 import numpy as np
+from numba.core import event
 
 Array = np.ndarray[Any, Any]
 Index = Any  # an integer whose width and sign Numba infers
@@ -22,3 +24,20 @@ def kernel(function: Callable[..., Any]) -> Any:
 def inline(function: Callable[..., Any]) -> Any:
     """Compile a helper into its callers, which spares hot loops the cost of passing arrays."""
     return numba.njit(inline="always", error_model="numpy")(function)
+
+
+class _Announcer(event.Listener):
+    announced = False
+
+    def on_start(self, _: event.Event) -> None:
+        if not self.announced:
+            self.announced = True
+            print("Compiling kernels; later runs reuse them and start sooner.", file=sys.stderr)
+
+    def on_end(self, _: event.Event) -> None:
+        """Required of a listener; there is nothing to add."""
+
+
+def announce_compilation() -> None:
+    """Say so, once, if a kernel is not in the cache: compiling them all takes most of a minute."""
+    event.register("numba:compile", _Announcer())

@@ -12,7 +12,7 @@ from torch import Tensor
 from pml_torch import host
 from pml_torch.candidates import mask_areas, mask_boxes
 from pml_torch.errors import InputError
-from pml_torch.formats import native, rle
+from pml_torch.formats import exports, native, rle
 from pml_torch.ranking.ordering import select
 from pml_torch.regions.graph import extents
 
@@ -35,8 +35,7 @@ class Proposals:
 
     def __getitem__(self, index: int | slice | Sequence[int] | Tensor) -> "Proposals":
         rows = torch.arange(len(self), device=self.members.device)[index].reshape(-1)
-        parts = (self.members[rows], self.scores[rows], self.predicted_iou[rows])
-        return Proposals(self.superpixels, *parts, _extents=self._superpixel_extents())
+        return self.with_masks(self.members[rows], self.scores[rows], self.predicted_iou[rows])
 
     def __iter__(self) -> Iterator["Proposals"]:
         return (self[index] for index in range(len(self)))
@@ -49,12 +48,12 @@ class Proposals:
     @property
     def areas(self) -> Tensor:
         """int64 [K], in pixels."""
-        return mask_areas(self.members, self._superpixel_extents()[0]).long()
+        return mask_areas(self.members, self.superpixel_extents()[0]).long()
 
     @property
     def boxes(self) -> Tensor:
         """float32 [K, 4] as x1, y1, x2, y2. The far sides are exclusive, so x2 - x1 is the width."""
-        return mask_boxes(self.members, self._superpixel_extents()[1])
+        return mask_boxes(self.members, self.superpixel_extents()[1])
 
     def masks(self) -> Tensor:
         """bool [K, H, W], which takes K·H·W bytes: slice first on a large image."""
@@ -78,10 +77,32 @@ class Proposals:
         if max_overlap >= 1:
             return kept
         rank = torch.arange(len(kept), 0, -1, device=areas.device)
-        return kept[select(kept.members, *self._superpixel_extents(), rank, len(kept), 0.0, max_overlap)[0]]
+        return kept[select(kept.members, *self.superpixel_extents(), rank, len(kept), 0.0, max_overlap)[0]]
 
     def to(self, device: torch.device | str) -> "Proposals":
         return Proposals(*(part.to(device) for part in (self.superpixels, self.members, self.scores, self.predicted_iou)))
+
+    def to_coco(self, image_id: int | str, file_name: str) -> list[dict[str, Any]]:
+        """COCO results, ready for `json.dump`."""
+        return exports.coco_records(self, image_id, file_name)
+
+    def to_sam(self, dense: bool = True) -> list[dict[str, Any]]:
+        """The records of SAM's automatic mask generator, with arrays for masks or else COCO run lengths."""
+        return exports.sam_records(self, dense)
+
+    def to_supervision(self) -> Any:
+        """`supervision.Detections`, with the scores as confidence. It needs the supervision package."""
+        from supervision import Detections
+
+        parts = (self.boxes, self.masks(), self.scores, torch.zeros_like(self.scores, dtype=torch.int64))
+        return Detections(*map(host.to_numpy, parts))
+
+    def to_tv_tensors(self) -> dict[str, Tensor]:
+        """`boxes`, `masks` and `scores`, which torchvision's v2 transforms take."""
+        from torchvision import tv_tensors
+
+        boxes = tv_tensors.BoundingBoxes(self.boxes, format="XYXY", canvas_size=self.size)
+        return {"boxes": boxes, "masks": tv_tensors.Mask(self.masks()), "scores": self.scores}
 
     def save(self, path: str | os.PathLike) -> None:
         """Write the compact native file."""
@@ -91,7 +112,12 @@ class Proposals:
     def load(cls, path: str | os.PathLike) -> "Proposals":
         return cls(*map(torch.from_numpy, native.read(Path(path))))
 
-    def _superpixel_extents(self) -> tuple[Tensor, Tensor]:
+    def with_masks(self, members: Tensor, scores: Tensor, predicted_iou: Tensor) -> "Proposals":
+        """Other masks over the same superpixels."""
+        return Proposals(self.superpixels, members, scores, predicted_iou, _extents=self.superpixel_extents())
+
+    def superpixel_extents(self) -> tuple[Tensor, Tensor]:
+        """The superpixels' areas [n] and boxes [n, 4]."""
         if self._extents is None:
             self._extents = host.run(extents, self.superpixels, self.members.shape[1])
         return self._extents

@@ -16,6 +16,7 @@ from pml_torch.cues.contract import Cue
 from pml_torch.energy import Energy
 from pml_torch.errors import InputError
 from pml_torch.images import ImageLike, read_image, resize
+from pml_torch.prompts import PreparedImage
 from pml_torch.proposals import Proposals, check_top_k
 from pml_torch.ranking.closure import closure_quality
 from pml_torch.ranking.learned import LearnedRanker, describe
@@ -75,6 +76,12 @@ class Proposer(nn.Module):
         with self.inference():
             return self.order(self.pool(pixels), (pixels.shape[1], pixels.shape[2]), top_k)
 
+    def prepare(self, image: ImageLike) -> PreparedImage:
+        """Do the work that every prompt on this image shares."""
+        pixels = read_image(image)
+        with self.inference():
+            return PreparedImage(self, self.observe(pixels), (pixels.shape[1], pixels.shape[2]))
+
     def forward(self, image: Any, top_k: int = 1000) -> Proposals | list[Proposals]:
         return self.propose(image, top_k)
 
@@ -84,10 +91,12 @@ class Proposer(nn.Module):
         was_training = self.training
         try:
             with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
-                self.eval()
+                if was_training:
+                    self.eval()
                 yield
         finally:
-            self.train(was_training)
+            if was_training:
+                self.train()
 
     def observe(self, pixels: Tensor) -> Scene:
         """The scene of uint8 pixels [3, H, W], at their working size."""

@@ -47,5 +47,5 @@ class Sample:
     path: Path
     name: str  # the image's path within its set
     truth: Callable[[], Truth]  # read on demand, so that a large set costs no memory
-    image_id: int | None = None
+    image_id: int | str | None = None
     has_objects: bool = True  # False where the labels are partitions

@@ -32,7 +32,7 @@ def samples(root: Path, split: str) -> list[Sample]:
         raise InputError(f"{root} is not a VOC set: it has no {LISTS} or VOCdevkit/VOC2012/{LISTS}")
     stems = dict.fromkeys((base / LISTS / f"{split}.txt").read_text(encoding="utf-8-sig", errors="replace").split())
     return [
-        Sample(base / "JPEGImages" / f"{stem}.jpg", f"{stem}.jpg", partial(_truth, base / "SegmentationObject" / f"{stem}.png"))
+        Sample(base / "JPEGImages" / f"{stem}.jpg", f"{stem}.jpg", partial(_truth, base / "SegmentationObject" / f"{stem}.png"), stem)
         for stem in stems
     ]
 

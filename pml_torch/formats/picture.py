@@ -9,14 +9,14 @@ from scipy import ndimage
 from torch import Tensor
 
 from pml_torch.data.sample import Rle, decode
-from pml_torch.host import to_numpy
+from pml_torch.images import as_image
 
 LONG_SIDE = 1280
 
 
 def overlay(pixels: Tensor, masks: list[Rle]) -> Image.Image:
     """Tint and outline `masks` on uint8 `pixels` [3, H, W], smaller ones on top, at up to `LONG_SIDE` pixels."""
-    photo = Image.fromarray(to_numpy(pixels.permute(1, 2, 0)))
+    photo = as_image(pixels)
     photo.thumbnail((LONG_SIDE, LONG_SIDE))
     owner = np.zeros((photo.height, photo.width), np.int32)
     for rank in sorted(range(len(masks)), key=lambda rank: -int(coco_mask.area(masks[rank]))):

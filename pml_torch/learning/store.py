@@ -12,7 +12,8 @@ from tqdm import tqdm
 
 from pml_torch.data.sample import decode
 from pml_torch.host import to_numpy
-from pml_torch.learning.cache import Cache, digest
+from pml_torch.digest import digest
+from pml_torch.learning.cache import Cache
 from pml_torch.learning.views import View, edge_target
 from pml_torch.proposer import Proposer
 

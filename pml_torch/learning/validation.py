@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from pml_torch.data.sample import Sample, Truth
 from pml_torch.formats.picture import overlay
-from pml_torch.images import read_image
+from pml_torch.images import as_image, read_image
 from pml_torch.metrics.recall import Recall, overlaps
 from pml_torch.proposals import Proposals
 from pml_torch.proposer import Proposer
@@ -26,7 +26,7 @@ def validate(model: Proposer, samples: list[Sample], fabric: Fabric, logger: Any
     for index, sample in enumerate(tqdm(mine, "validating", unit="image", disable=not fabric.is_global_zero, leave=False)):
         truth = sample.truth()
         pixels = read_image(sample.path, truth.size)
-        proposals = model.propose(pixels.permute(1, 2, 0).numpy(), max(KS)).to("cpu")
+        proposals = model.propose(as_image(pixels), max(KS)).to("cpu")
         iou = overlaps(proposals.rles(), truth)
         recall.add(iou)
         if index < PICTURES and iou.size and fabric.is_global_zero:

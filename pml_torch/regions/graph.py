@@ -69,6 +69,16 @@ class RegionGraph:
         counts = [ones.new_zeros(len(self) * count).index_add_(0, offset + plane.flatten(), ones) for plane in bins]
         return torch.cat([c.view(len(self), count) for c in counts], 1) / (len(bins) * self.area[:, None])
 
+    def paint_edges(self, values: Tensor) -> Tensor:
+        """[H, W]: each pair's value [m] on the pixels above or to the left of its boundary, and 0 elsewhere."""
+        keys, order = (self.edges[:, 0] * len(self) + self.edges[:, 1]).sort()
+        labels, picture = self.labels.long(), values.new_zeros(self.labels.shape)
+        for own, other, target in ((labels[:-1], labels[1:], picture[:-1]), (labels[:, :-1], labels[:, 1:], picture[:, :-1])):
+            apart = own != other
+            wanted = (torch.minimum(own, other) * len(self) + torch.maximum(own, other))[apart]
+            target[apart] = torch.maximum(target[apart], values[order[torch.searchsorted(keys, wanted)]])
+        return picture
+
 
 def _describe(labels: Array, edge_maps: Array) -> tuple[Array, ...]:
     area, boxes = extents(labels, int(labels.max()) + 1)
