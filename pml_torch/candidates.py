@@ -65,7 +65,9 @@ def boundary_sums(members: Tensor, graph: RegionGraph, values: Tensor, workers: 
     """[C, k]: the sums of `values` [m, k] over the edges that leave each mask."""
 
     def total(members: Array, first: Array, neighbour: Array, values: Array) -> Array:
-        parts = host.map_rows(lambda rows: _boundary_sums(members[rows], first, neighbour, values), len(members), workers)
+        parts = host.map_rows(
+            lambda rows: _boundary_sums(members[rows], first, neighbour, values), len(members), workers
+        )
         return np.concatenate(parts)
 
     first, neighbour, edge = graph.neighbours
@@ -98,7 +100,9 @@ def _lasting_cuts(levels: Array, areas: Array, area_step: float) -> Array:
 
 
 @kernel
-def _components(first: Array, neighbour: Array, area: Array, thresholds: Array, pinned: Array, area_step: float, whole: bool) -> Array:
+def _components(
+    first: Array, neighbour: Array, area: Array, thresholds: Array, pinned: Array, area_step: float, whole: bool
+) -> Array:
     n = len(area)
     found, count = np.zeros((64, n), np.bool_), 0
     parent, size, emitted, roots = np.empty(n, np.int64), np.empty(n), np.empty(n), np.empty(n, np.int64)

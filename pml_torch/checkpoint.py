@@ -35,7 +35,9 @@ def load(
     content = read(model)
     try:
         with torch.random.fork_rng(devices=[]):  # initial weights must not consume the caller's random numbers
-            proposer = Proposer(ModelConfig(**content["config"] | ({"ranker": ranker} if ranker else {})), backbone_dir, cues)
+            proposer = Proposer(
+                ModelConfig(**content["config"] | ({"ranker": ranker} if ranker else {})), backbone_dir, cues
+            )
         if proposer.export()["state"].keys() != content["state"].keys():
             raise KeyError("its tensors are not those that its config needs")
         proposer.load_state_dict(content["state"], strict=False)

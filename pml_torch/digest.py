@@ -20,4 +20,6 @@ def digest(*parts: Any) -> str:
             value = to_numpy(value)
         return hashlib.sha256(value.tobytes() if isinstance(value, np.ndarray) else value).hexdigest()
 
-    return hashlib.sha256(json.dumps([PIPELINE_REVISION, parts], sort_keys=True, default=binary).encode()).hexdigest()[:32]
+    return hashlib.sha256(json.dumps([PIPELINE_REVISION, parts], sort_keys=True, default=binary).encode()).hexdigest()[
+        :32
+    ]

@@ -55,7 +55,7 @@ def read_image(image: ImageLike, annotated_size: tuple[int, int] | None = None) 
         pixels = _from_array(image)
     else:
         raise InputError(f"an image is a path, PIL image, array or tensor, not {type(image).__name__}")
-    return torch.from_numpy(np.require(pixels, requirements="CW")).permute(2, 0, 1)
+    return torch.from_numpy(np.require(pixels, requirements=["C", "W"])).permute(2, 0, 1)
 
 
 def as_image(pixels: Tensor) -> Image.Image:

@@ -80,7 +80,9 @@ class PreparedImage:
                 if side == 0 and not (x1 <= x <= x2 and y1 <= y <= y2):
                     raise InputError(f"the point ({x:g}, {y:g}) contradicts the box, which does not hold it")
                 if side == 1 and marks[0, 0, superpixel]:
-                    raise InputError(f"the negative point ({x:g}, {y:g}) contradicts a positive one in the same superpixel")
+                    raise InputError(
+                        f"the negative point ({x:g}, {y:g}) contradicts a positive one in the same superpixel"
+                    )
                 marks[side, 0, superpixel] = True
         corners = torch.tensor([[x1 / width, y1 / height, x2 / width, y2 / height]], device=device).clamp(0, 1)
         working = torch.tensor(self.scene.graph.labels.shape[::-1] * 2, device=device)

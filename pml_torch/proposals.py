@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -73,14 +74,18 @@ class Proposals:
     ) -> "Proposals":
         """The masks within the limits, less those whose IoU with a better kept mask exceeds `max_overlap`."""
         areas = self.areas
-        kept = self[(self.scores >= min_score) & (areas >= min_area) & (areas <= (torch.inf if max_area is None else max_area))]
+        kept = self[
+            (self.scores >= min_score) & (areas >= min_area) & (areas <= (torch.inf if max_area is None else max_area))
+        ]
         if max_overlap >= 1:
             return kept
         rank = torch.arange(len(kept), 0, -1, device=areas.device)
         return kept[select(kept.members, *self.superpixel_extents(), rank, len(kept), 0.0, max_overlap)[0]]
 
     def to(self, device: torch.device | str) -> "Proposals":
-        return Proposals(*(part.to(device) for part in (self.superpixels, self.members, self.scores, self.predicted_iou)))
+        return Proposals(
+            *(part.to(device) for part in (self.superpixels, self.members, self.scores, self.predicted_iou))
+        )
 
     def to_coco(self, image_id: int | str, file_name: str) -> list[dict[str, Any]]:
         """COCO results, ready for `json.dump`."""
@@ -94,8 +99,8 @@ class Proposals:
         """`supervision.Detections`, with the scores as confidence. It needs the supervision package."""
         from supervision import Detections
 
-        parts = (self.boxes, self.masks(), self.scores, torch.zeros_like(self.scores, dtype=torch.int64))
-        return Detections(*map(host.to_numpy, parts))
+        boxes, masks, scores = map(host.to_numpy, (self.boxes, self.masks(), self.scores))
+        return Detections(boxes, masks, scores, class_id=np.zeros(len(self), int))
 
     def to_tv_tensors(self) -> dict[str, Tensor]:
         """`boxes`, `masks` and `scores`, which torchvision's v2 transforms take."""

@@ -138,7 +138,9 @@ class Proposer(nn.Module):
         members = members[candidates.distinct(members, graph.area)]
         if config.cluster_overlap < 1:
             closure = closure_quality(scene, members, self.workers)
-            members = members[select(members, graph.area, graph.boxes, closure, len(members), 0, config.cluster_overlap)[0]]
+            members = members[
+                select(members, graph.area, graph.boxes, closure, len(members), 0, config.cluster_overlap)[0]
+            ]
         return seeds, members
 
     def score(self, scene: Scene, seeds: Seeds, members: Tensor) -> Pool:
@@ -158,7 +160,8 @@ class Proposer(nn.Module):
         whole, tiles = of_crop(pixels), self.config.tiles
         if tiles == 1:
             return whole
-        size = min((pixels.shape[1], pixels.shape[2]), self.config.working_size(*pixels.shape[1:], tiling.zoom(tiles)))
+        _, height, width = pixels.shape
+        size = min((height, width), self.config.working_size(height, width, tiling.zoom(tiles)))
         pixels, windows = resize(pixels, size), tiling.windows(size, tiles)
         zoomed = [tiling.uncut(of_crop(pixels[:, rows, columns]), (rows, columns), size) for rows, columns in windows]
         pools = [self._best(pool, tiling.KEPT)[0] for pool in (whole, *zoomed)]

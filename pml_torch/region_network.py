@@ -42,7 +42,9 @@ class RegionNetwork(nn.Module):
         on_edges = _edge_features(scene, direction)
         # Whole channels are dropped: neighbours would make up for noise that differs between them.
         kept = F.dropout(torch.ones_like(scene.features[0]), 0.25, self.training)
-        state = F.linear(scene.features, self.project.weight * kept, self.project.bias) + self.shape(_shape_features(scene))
+        state = F.linear(scene.features, self.project.weight * kept, self.project.bias) + self.shape(
+            _shape_features(scene)
+        )
         for update, gate in zip(self.updates, self.gates(on_edges).sigmoid().T):
             own = F.layer_norm(state, (WIDTH,))
             state = state + update(torch.cat([own, graph.neighbour_mean(own, gate * graph.length)], 1))
@@ -90,7 +92,11 @@ class _Pass(nn.Module):
         for rows in (slice(start, start + step) for start in range(0, len(belief), step)):
             matches = queries[rows].view(-1, KEYS, KEY_WIDTH).transpose(0, 1) @ keys.view(KEYS, KEY_WIDTH, -1) / 4
             offset = (graph.centre.T[:, None] - centre[rows].T[..., None]) / scale[rows].T[..., None]  # [xy, S, n]
-            place = [offset.abs().log1p(), offset[1:].clamp(-3, 3) / 3, offset.square().sum(0, keepdim=True).log1p() / 2]
+            place = [
+                offset.abs().log1p(),
+                offset[1:].clamp(-3, 3) / 3,
+                offset.square().sum(0, keepdim=True).log1p() / 2,
+            ]
             guess = [belief[None, rows], around[None, rows], logits[None, rows] / 6]
             pairs = torch.cat([matches, prompt[:, rows], *place, *guess])  # [features, S, n]
             hidden = (own_term[:, None] + seed_term[rows].T[..., None]).flatten(1)
@@ -112,7 +118,9 @@ def _moments(scene: Scene, belief: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 def _shape_features(scene: Scene) -> Tensor:
     graph = scene.graph
     sides = (graph.boxes[:, 2:] - graph.boxes[:, :2]).log() - 2.5
-    outline = graph.length.repeat_interleave(2)[:, None] * F.pad(graph.strength, (1, 0), value=1).repeat_interleave(2, 0)
+    outline = graph.length.repeat_interleave(2)[:, None] * F.pad(graph.strength, (1, 0), value=1).repeat_interleave(
+        2, 0
+    )
     sums = outline.new_zeros(len(graph), 3).index_add_(0, graph.edges.flatten(), outline)
     columns = [graph.area.log()[:, None] / 2 - 2, sides, (graph.border > 0)[:, None], scene.colour / 50]
     return torch.cat([*columns, 3 * sums[:, 1:] / (sums[:, :1] + 1)], 1)

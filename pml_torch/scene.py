@@ -43,7 +43,12 @@ class Scene:
 
     @classmethod
     def of(
-        cls, pixels: Tensor, edge_maps: Tensor, maps: list[tuple[Tensor, int]], config: ModelConfig, labels: Tensor | None = None
+        cls,
+        pixels: Tensor,
+        edge_maps: Tensor,
+        maps: list[tuple[Tensor, int]],
+        config: ModelConfig,
+        labels: Tensor | None = None,
     ) -> "Scene":
         """`edge_maps` is [2, H, W], `maps` holds (map [C, h, w], stride), and `labels` replaces the superpixels."""
         lab = rgb_to_lab(pixels.contiguous() / 255)
@@ -77,4 +82,5 @@ class Scene:
 
     @classmethod
     def from_tensors(cls, tensors: dict[str, Any]) -> "Scene":
-        return cls(**tensors | {"graph": RegionGraph(**tensors["graph"]), "features": tensors["features"].float()})
+        tensors = tensors | {"graph": RegionGraph(**tensors["graph"]), "features": tensors["features"].float()}
+        return cls(**tensors)

@@ -1,6 +1,6 @@
 """Seeds: each is a guess at which object is meant, and gives one energy (section 6 of the paper)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -35,7 +35,7 @@ class Seeds:
         return len(self.positive)
 
     def __getitem__(self, rows: slice | Tensor) -> "Seeds":
-        return Seeds(**{name: None if value is None else value[rows] for name, value in vars(self).items()})
+        return replace(self, **{name: value[rows] for name, value in vars(self).items() if value is not None})
 
     @property
     def has_box(self) -> Tensor:

@@ -10,3 +10,7 @@ model:
   seed_count: 80
   mixture_components: 0
   cues: [colour, texture, closure, affinity, location, same_object]
+
+edges: {steps: 1000}
+regions: {steps: 1500, scales: [1, -0.6]}
+ranker: {steps: 400}

@@ -44,7 +44,10 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError("the data set has no objects")
 
     curves = {rule: recall.curves() for rule, recall in recalls.items()}
-    print(f"{len(jobs)} images, {objects} objects" + (f"; {missing} image(s) have no proposals and score 0" if missing else ""))
+    print(
+        f"{len(jobs)} images, {objects} objects"
+        + (f"; {missing} image(s) have no proposals and score 0" if missing else "")
+    )
     figures: dict[str, Any] = {"images": len(jobs), "objects": objects}
     for rule, measures in curves.items():
         print(f"\n{rule}\n{'k':>6}" + "".join(f"{name:>10}" for name in measures))

@@ -24,7 +24,10 @@ class Job:
 
 def from_set(samples: list[Sample]) -> list[Job]:
     stems = output_stems([sample.name for sample in samples])
-    return [Job(s.path, s.name, _loose_id(s.name) if s.image_id is None else s.image_id, stem, s) for s, stem in zip(samples, stems)]
+    return [
+        Job(s.path, s.name, _loose_id(s.name) if s.image_id is None else s.image_id, stem, s)
+        for s, stem in zip(samples, stems)
+    ]
 
 
 def from_paths(inputs: list[Path], out: Path) -> list[Job]:
@@ -34,7 +37,10 @@ def from_paths(inputs: list[Path], out: Path) -> list[Job]:
         if path.is_dir():
             results = _absolute(out)
             inside = results != path and results.is_relative_to(path)
-            images, base = [image for image in image_files(path) if not (inside and image.is_relative_to(results))], path
+            images, base = (
+                [image for image in image_files(path) if not (inside and image.is_relative_to(results))],
+                path,
+            )
         elif path.suffix.lower() in LISTS:
             images = _listed(path)
             base = _common_folder(images) if images else path
@@ -54,7 +60,10 @@ def from_paths(inputs: list[Path], out: Path) -> list[Job]:
 def output_stems(names: list[str]) -> list[str]:
     """Names less their extension, except where two would then collide, even on a disk that ignores case."""
     # A name from an annotation file must not lead out of the output folder.
-    safe = [PurePosixPath(*(part for part in PureWindowsPath(name).parts if part != ".." and "\\" not in part)) for name in names]
+    safe = [
+        PurePosixPath(*(part for part in PureWindowsPath(name).parts if part != ".." and "\\" not in part))
+        for name in names
+    ]
     stems = [str(name.with_suffix("")) for name in safe]
     for _ in range(2):  # `a.jpg`, kept whole beside `a.png`, may in turn collide with `a.jpg.png`
         uses = Counter(stem.casefold() for stem in stems)
@@ -73,7 +82,10 @@ def _listed(list_file: Path) -> list[Path]:
     if any("\0" in line for line in lines):
         raise InputError(f"{list_file} is not UTF-8 text: save it as UTF-8")
     paths = [Path(line.replace("\\", "/")).expanduser() for line in lines if line and not line.startswith("#")]
-    return [_absolute(path if path.exists() and not (list_file.parent / path).exists() else list_file.parent / path) for path in paths]
+    return [
+        _absolute(path if path.exists() and not (list_file.parent / path).exists() else list_file.parent / path)
+        for path in paths
+    ]
 
 
 def _absolute(path: Path) -> Path:

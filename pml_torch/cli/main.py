@@ -39,11 +39,15 @@ def box(text: str) -> tuple[float, float, float, float]:
 
 
 def _add_model_options(parser: Parser) -> None:
-    parser.add_argument("--model", default="default", metavar="NAME_OR_PATH", help="default, fast, fine, or a model file")
+    parser.add_argument(
+        "--model", default="default", metavar="NAME_OR_PATH", help="default, fast, fine, or a model file"
+    )
     parser.add_argument("--ranker", metavar="NAME", help="learned or closure, in place of the model's own")
     parser.add_argument("--gpu", action="store_true", help="fail if there is no CUDA device (one is used if there is)")
     parser.add_argument("--workers", type=count, metavar="N", help="CPU threads for the cuts (default: one a core)")
-    parser.add_argument("--solver", choices=("numba", "pymaxflow"), default="numba", help="pymaxflow is the slow reference")
+    parser.add_argument(
+        "--solver", choices=("numba", "pymaxflow"), default="numba", help="pymaxflow is the slow reference"
+    )
     parser.add_argument("--backbone-dir", type=Path, metavar="DIR", help="read backbones from here, not the model hub")
 
 
@@ -60,10 +64,18 @@ def build_parser() -> Parser:
     commands = parser.add_subparsers(dest="command", required=True)
 
     propose = commands.add_parser("propose", help="turn photos into ranked masks")
-    propose.add_argument("inputs", nargs="*", type=Path, metavar="IMAGE_OR_FOLDER", help="or a .txt list of images; default: a sample photo")
+    propose.add_argument(
+        "inputs",
+        nargs="*",
+        type=Path,
+        metavar="IMAGE_OR_FOLDER",
+        help="or a .txt list of images; default: a sample photo",
+    )
     propose.add_argument("--out", type=Path, default=Path("proposals"), metavar="DIR", help="default: proposals")
     propose.add_argument("--top-k", type=count, default=1000, metavar="N", help="masks an image (default: 1000)")
-    propose.add_argument("--format", action="append", choices=FORMATS, help="repeat for several (default: overlay and npz)")
+    propose.add_argument(
+        "--format", action="append", choices=FORMATS, help="repeat for several (default: overlay and npz)"
+    )
     propose.add_argument("--overwrite", action="store_true", help="replace results that other options wrote in DIR")
     _add_model_options(propose)
     _add_data_options(propose, required=False)
@@ -74,17 +86,25 @@ def build_parser() -> Parser:
     limits.add_argument("--max-overlap", type=fraction, default=1.0, metavar="IOU", help="with any better mask")
     prompts = propose.add_argument_group("prompts, in the image's pixels")
     prompts.add_argument("--point", type=point, action="append", default=[], metavar="X,Y", help="on the object")
-    prompts.add_argument("--not-point", type=point, action="append", default=[], metavar="X,Y", help="not on the object")
+    prompts.add_argument(
+        "--not-point", type=point, action="append", default=[], metavar="X,Y", help="not on the object"
+    )
     prompts.add_argument("--box", type=box, metavar="X1,Y1,X2,Y2", help="around the object")
 
     train = commands.add_parser("train", help="train a model")
-    train.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as data=shapes out=DIR trainer.devices=4, or resume=DIR")
+    train.add_argument(
+        "overrides", nargs="*", metavar="KEY=VALUE", help="such as data=shapes out=DIR trainer.devices=4, or resume=DIR"
+    )
     train.add_argument("--show", action="store_true", help="print the settings and stop")
 
     evaluate = commands.add_parser("evaluate", help="measure recall against a labelled set")
-    evaluate.add_argument("proposals", nargs="?", type=Path, help="a COCO results file or a folder of .npz; default: run --model")
+    evaluate.add_argument(
+        "proposals", nargs="?", type=Path, help="a COCO results file or a folder of .npz; default: run --model"
+    )
     evaluate.add_argument("--top", type=count, nargs="+", default=[1, 10, 100, 1000], metavar="K")
-    evaluate.add_argument("--out", type=Path, default=Path("evaluation"), metavar="DIR", help="for recall.json and recall.png")
+    evaluate.add_argument(
+        "--out", type=Path, default=Path("evaluation"), metavar="DIR", help="for recall.json and recall.png"
+    )
     _add_data_options(evaluate, required=True)
     _add_model_options(evaluate)
     return parser

@@ -9,9 +9,9 @@ from pml_torch.cli import inputs
 from pml_torch.cli.main import report
 from pml_torch.cli.options import labelled_set, load_model
 from pml_torch.cli.results import MERGED, Results
+from pml_torch.digest import digest
 from pml_torch.errors import InputError
 from pml_torch.files import SAMPLES
-from pml_torch.digest import digest
 from pml_torch.images import as_image, read_image
 from pml_torch.jit import announce_compilation
 
@@ -51,7 +51,10 @@ def run(arguments: argparse.Namespace) -> int:
     if merged is None:
         print(f"Finished share {rank + 1} of {processes}; the last process to finish merges the results.")
     elif len(jobs) > 1:
-        print(f"Results of {len(jobs) - failures} image(s) are in {arguments.out}" + (f"; {failures} failed" if failures else ""))
+        print(
+            f"Results of {len(jobs) - failures} image(s) are in {arguments.out}"
+            + (f"; {failures} failed" if failures else "")
+        )
     elif not failures:
         merged += [path for kind, path in results.files(jobs[0]).items() if kind not in MERGED]
     for path in merged or []:
@@ -65,8 +68,12 @@ def _jobs(arguments: argparse.Namespace, formats: list[str]) -> list[inputs.Job]
         if arguments.inputs or not samples:
             raise InputError("give either images or a data set, not both" if samples else "the data set has no images")
         return inputs.from_set(samples)
-    if {"overlay", "labels"} & set(formats) and arguments.out.resolve() in [path.resolve() for path in arguments.inputs]:
-        raise InputError(f"{arguments.out} is an input folder, and pictures would land among its images: choose another --out")
+    if {"overlay", "labels"} & set(formats) and arguments.out.resolve() in [
+        path.resolve() for path in arguments.inputs
+    ]:
+        raise InputError(
+            f"{arguments.out} is an input folder, and pictures would land among its images: choose another --out"
+        )
     return inputs.from_paths(arguments.inputs or [SAMPLES / "astronaut.jpg"], arguments.out)
 
 

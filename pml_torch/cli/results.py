@@ -48,13 +48,21 @@ class Results:
                 if path.resolve() in inputs:
                     raise InputError(f"{path} is an input, and a result would overwrite it: choose another --out")
                 if self._relative(path) not in known and not overwrite:
-                    raise InputError(f"{path} exists and is not an earlier result: choose another --out, or --overwrite")
+                    raise InputError(
+                        f"{path} exists and is not an earlier result: choose another --out, or --overwrite"
+                    )
         if not (self.out / STATE).is_dir() and not overwrite:
             for path in (self.out / MERGED[kind] for kind in self.formats if kind in MERGED):
                 if path.exists():
-                    raise InputError(f"{path} exists and is not an earlier result: choose another --out, or --overwrite")
+                    raise InputError(
+                        f"{path} exists and is not an earlier result: choose another --out, or --overwrite"
+                    )
 
-        stale = {path for path in (self.out / STATE).glob("*.receipt") if self._receipt(path).get("signature") not in (None, self.signature)}
+        stale = {
+            path
+            for path in (self.out / STATE).glob("*.receipt")
+            if self._receipt(path).get("signature") not in (None, self.signature)
+        }
         others = stale - {self._state(job) for job in jobs}
         if others and not overwrite:
             raise InputError(
@@ -91,13 +99,17 @@ class Results:
                 continue
             with atomic_write(path) as file:
                 if kind == "coco":
-                    file.write(json.dumps(proposals.to_coco(job.image_id, job.name), separators=(",", ":"))[1:-1].encode())
+                    file.write(
+                        json.dumps(proposals.to_coco(job.image_id, job.name), separators=(",", ":"))[1:-1].encode()
+                    )
                 elif kind == "overlay":
                     shown = proposals[: 5 * PICTURED_MASKS].filter(max_overlap=PICTURED_OVERLAP)[:PICTURED_MASKS]
                     overlay(pixels, shown.rles()).save(file, "jpeg", quality=90)
                 elif kind == "html":
                     with model.inference():
-                        file.write(viewer.page(job.name, pixels, proposals, model.observe(pixels), model.energy).encode())
+                        file.write(
+                            viewer.page(job.name, pixels, proposals, model.observe(pixels), model.energy).encode()
+                        )
                 else:
                     (exports.write_mcg if kind == "mcg" else exports.write_label_png)(proposals, file)
         self._record(job, "done", names)
@@ -112,7 +124,9 @@ class Results:
         for kind, path in merged.items():
             with atomic_write(path) as file:
                 if kind == "detectron2":
-                    exports.write_detectron2(((job.image_id, Proposals.load(self._state(job, kind))) for job in done), file)
+                    exports.write_detectron2(
+                        ((job.image_id, Proposals.load(self._state(job, kind))) for job in done), file
+                    )
                     continue
                 file.write(b"[")
                 for index, part in enumerate(filter(None, (self._state(job, kind).read_bytes() for job in done))):

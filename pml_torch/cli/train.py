@@ -23,7 +23,9 @@ def run(arguments: argparse.Namespace) -> int:
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         lines = [line.strip() for line in str(error).splitlines() if line.strip()]
         options = lines[2 : lines.index("Config search path:")] if "Config search path:" in lines else []
-        raise InputError(f"bad setting: {lines[0]}" + (f"; choose from {', '.join(options)}" if options else "")) from error
+        raise InputError(
+            f"bad setting: {lines[0]}" + (f"; choose from {', '.join(options)}" if options else "")
+        ) from error
     check(settings)
     if arguments.show:
         print(yaml.safe_dump(settings, sort_keys=False), end="")
@@ -36,13 +38,19 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _composed(overrides: list[str]) -> Any:
     with initialize_config_dir(str(shipped("configs").resolve()), version_base="1.3"):
-        return OmegaConf.to_container(compose("train", list(map(_quote_path, overrides))), resolve=True, throw_on_missing=True)
+        return OmegaConf.to_container(
+            compose("train", list(map(_quote_path, overrides))), resolve=True, throw_on_missing=True
+        )
 
 
 def _quote_path(override: str) -> str:
     """Paths hold characters, such as brackets and accents, that Hydra's grammar takes only in quotes."""
     key, _, value = override.partition("=")
-    if key in ("out", "init", "cache", "backbone_dir", "data.root", "data.images") and value[:1] not in "'\"" and value != "null":
+    if (
+        key in ("out", "init", "cache", "backbone_dir", "data.root", "data.images")
+        and value[:1] not in "'\""
+        and value != "null"
+    ):
         return f"{key}={QuotedString(value, Quote.single).with_quotes()}"
     return override
 

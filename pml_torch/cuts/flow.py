@@ -44,7 +44,11 @@ def thresholds(edges: Array, weights: Array, unaries: Array, slope: Array, low: 
     """Fill `out` [seeds, n]. Nodes taken all through [low, high] get +inf, and those never taken -inf."""
     n = len(slope)
     first, all_heads, all_arcs = adjacency(edges, n)
-    head, arc, last = np.empty_like(all_heads), np.empty_like(all_arcs), np.empty(n, u32)  # p's live slots end at last[p]
+    head, arc, last = (
+        np.empty_like(all_heads),
+        np.empty_like(all_arcs),
+        np.empty(n, u32),
+    )  # p's live slots end at last[p]
     residual, cost, excess = np.empty(2 * len(edges)), np.empty(n), np.empty(n)
     order, active, queue = np.empty(n + 1, u32), np.empty(n + 1, u32), np.empty(n + 1, u32)
     level, stack = np.empty(n, u32), np.empty((n + 1, 2), u32)  # the stack holds spans of `order`

@@ -62,7 +62,9 @@ def _checked(edges: Tensor, weights: Tensor, unary: Tensor, slope: Tensor) -> tu
     if edges.ndim != 2 or edges.shape[1] != 2 or weights.shape != edges.shape[:1]:
         raise InputError(f"edges must be [m, 2] and weights [m], not {list(edges.shape)} and {list(weights.shape)}")
     if unary.ndim not in (1, 2) or slope.shape != unary.shape[-1:]:
-        raise InputError(f"unary must be [n] or [seeds, n] and slope [n], not {list(unary.shape)} and {list(slope.shape)}")
+        raise InputError(
+            f"unary must be [n] or [seeds, n] and slope [n], not {list(unary.shape)} and {list(slope.shape)}"
+        )
     if len(edges) and (edges.is_floating_point() or edges.dtype == torch.bool):
         raise InputError(f"edges must hold integer node indices, not {edges.dtype}")
     pairs = to_numpy(edges.long())

@@ -27,7 +27,9 @@ def find_annotations(root: Path, split: str, year: int | None = None) -> Path | 
         names += ["train/_annotations.coco.json", "annotations/instances_default.json", "result.json"]
     elif split == "val":
         names += ["valid/_annotations.coco.json", "annotations/instances_validation.json"]
-    present = {path.relative_to(root).as_posix().lower(): path for glob in ("*", "*/*.json") for path in root.glob(glob)}
+    present = {
+        path.relative_to(root).as_posix().lower(): path for glob in ("*", "*/*.json") for path in root.glob(glob)
+    }
     return next((present[name] for name in names if name in present), None)
 
 
@@ -42,7 +44,9 @@ def samples(root: Path, split: str, year: int | None = None, images: Path | None
         annotations = defaultdict(list)
         for annotation in content["annotations"]:
             name = categories.get(annotation.get("category_id"), "")
-            annotations[annotation["image_id"]].append((annotation.get("segmentation"), annotation.get("iscrowd"), name))
+            annotations[annotation["image_id"]].append(
+                (annotation.get("segmentation"), annotation.get("iscrowd"), name)
+            )
         strays = annotations.keys() - {image["id"] for image in content["images"]}
         if strays:
             raise InputError(f"{path}: annotations refer to image id {min(strays, key=str)!r}, which is not listed")
@@ -51,7 +55,9 @@ def samples(root: Path, split: str, year: int | None = None, images: Path | None
             Sample(
                 _locate(image["file_name"], folders),
                 image["file_name"],
-                partial(_truth, path, image["id"], (int(image["height"]), int(image["width"])), annotations[image["id"]]),
+                partial(
+                    _truth, path, image["id"], (int(image["height"]), int(image["width"])), annotations[image["id"]]
+                ),
                 image["id"],
             )
             for image in content["images"]
@@ -72,7 +78,10 @@ def _locate(file_name: str, folders: list[Path]) -> Path:
     candidates = [folder / name for name in (written.as_posix(), written.name) for folder in folders]
     found = next((path for path in candidates if path.is_file()), None)
     in_any_case = (
-        path for wanted in candidates if wanted.parent.is_dir() for path in wanted.parent.iterdir()
+        path
+        for wanted in candidates
+        if wanted.parent.is_dir()
+        for path in wanted.parent.iterdir()
         if path.name.lower() == wanted.name.lower()
     )
     return found or next(in_any_case, candidates[0])

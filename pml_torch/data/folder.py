@@ -16,7 +16,9 @@ def samples(root: Path, split: str) -> list[Sample]:
     for folder in (images, labels):
         if not folder.is_dir():
             raise InputError(f"{folder} is missing: a data folder has {split}/images and {split}/labels")
-    label_files = {_key(path, labels): path for path in image_files(labels) if path.suffix.lower() in (".png", ".tif", ".tiff")}
+    label_files = {
+        _key(path, labels): path for path in image_files(labels) if path.suffix.lower() in (".png", ".tif", ".tiff")
+    }
     paths = image_files(images)
     uses = Counter(_key(path, images) for path in paths)
     found = []

@@ -14,7 +14,9 @@ LISTS = "ImageSets/Segmentation"
 
 
 def find_root(root: Path) -> Path | None:
-    return next((root / below for below in ("", "VOC2012", "VOCdevkit/VOC2012") if (root / below / LISTS).is_dir()), None)
+    return next(
+        (root / below for below in ("", "VOC2012", "VOCdevkit/VOC2012") if (root / below / LISTS).is_dir()), None
+    )
 
 
 def download(root: Path) -> None:
@@ -23,7 +25,9 @@ def download(root: Path) -> None:
     try:
         VOCSegmentation(root, "2012", download=True)
     except (OSError, RuntimeError) as error:
-        raise InputError(f"cannot download VOC 2012 into {root} ({error}); give data.root=DIR if you have it") from error
+        raise InputError(
+            f"cannot download VOC 2012 into {root} ({error}); give data.root=DIR if you have it"
+        ) from error
 
 
 def samples(root: Path, split: str) -> list[Sample]:
@@ -32,7 +36,12 @@ def samples(root: Path, split: str) -> list[Sample]:
         raise InputError(f"{root} is not a VOC set: it has no {LISTS} or VOCdevkit/VOC2012/{LISTS}")
     stems = dict.fromkeys((base / LISTS / f"{split}.txt").read_text(encoding="utf-8-sig", errors="replace").split())
     return [
-        Sample(base / "JPEGImages" / f"{stem}.jpg", f"{stem}.jpg", partial(_truth, base / "SegmentationObject" / f"{stem}.png"), stem)
+        Sample(
+            base / "JPEGImages" / f"{stem}.jpg",
+            f"{stem}.jpg",
+            partial(_truth, base / "SegmentationObject" / f"{stem}.png"),
+            stem,
+        )
         for stem in stems
     ]
 

@@ -19,13 +19,18 @@ def coco_records(proposals: "Proposals", image_id: int | str, file_name: str) ->
     # No `bbox`: pycocotools would take each mask's area from it.
     shared = {"image_id": image_id, "category_id": 1, "file_name": file_name}
     rows = zip(proposals.scores.tolist(), proposals.predicted_iou.tolist(), proposals.rles())
-    return [shared | {"score": score, "predicted_iou": round(iou, 4), "segmentation": mask} for score, iou, mask in rows]
+    return [
+        shared | {"score": score, "predicted_iou": round(iou, 4), "segmentation": mask} for score, iou, mask in rows
+    ]
 
 
 def sam_records(proposals: "Proposals", dense: bool) -> list[dict[str, Any]]:
     height, width = proposals.size
     masks = to_numpy(proposals.masks()) if dense else proposals.rles()
-    rows = zip(masks, *(part.tolist() for part in (proposals.areas, proposals.boxes, proposals.predicted_iou, proposals.scores)))
+    rows = zip(
+        masks,
+        *(part.tolist() for part in (proposals.areas, proposals.boxes, proposals.predicted_iou, proposals.scores)),
+    )
     return [
         {
             "segmentation": mask,

@@ -36,7 +36,9 @@ def read(path: Path) -> tuple[Array, Array, Array, Array]:
     except (KeyError, ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{path} is not a pml-torch proposals file, or is truncated") from error
     if version > VERSION:
-        raise InputError(f"{path} has format version {version}, and this release reads up to {VERSION}: upgrade pml-torch")
+        raise InputError(
+            f"{path} has format version {version}, and this release reads up to {VERSION}: upgrade pml-torch"
+        )
     # The kernels index by these values unchecked.
     in_range = superpixels.ndim == 2 and superpixels.size and 0 <= superpixels.min() <= superpixels.max() < count
     if not (in_range and packed.shape == (scores.size, -(-count // 8)) and scores.shape == predicted_iou.shape):

@@ -25,11 +25,15 @@ def page(name: str, pixels: Tensor, proposals: Proposals, scene: Scene, energy: 
         "name": name,
         "photo": _data_url(photo, "jpeg"),
         "labels": _data_url(Image.fromarray(np.dstack([labels, labels >> 8, labels >> 16]).astype(np.uint8)), "png"),
-        "members": [base64.b64encode(row.tobytes()).decode() for row in np.packbits(host.to_numpy(proposals.members), axis=1)],
+        "members": [
+            base64.b64encode(row.tobytes()).decode() for row in np.packbits(host.to_numpy(proposals.members), axis=1)
+        ],
         "scores": proposals.scores.tolist(),
         "iou": proposals.predicted_iou.tolist(),
         "areas": proposals.areas.tolist(),
-        "maps": {title: _data_url(Image.fromarray(values), "png") for title, values in _cue_maps(scene, energy).items()},
+        "maps": {
+            title: _data_url(Image.fromarray(values), "png") for title, values in _cue_maps(scene, energy).items()
+        },
     }
     template = Path(__file__).with_name("viewer.html").read_text(encoding="utf-8")
     return template.replace("$DATA", json.dumps(data).replace("<", "\\u003c"))  # so that no name can end the script

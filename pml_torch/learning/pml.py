@@ -39,7 +39,9 @@ class ParametricMinLoss(Stage):
         counts, sizes = [], torch.zeros(len(self.weights), dtype=torch.float64)
         for problem in problems:
             counts.append(len(problem["overlap"]))
-            sizes += (problem["pairwise"].sum(1) + problem["unary"].abs().sum(2).mean(1).nan_to_num()) / problem["area"].sum()
+            sizes += (problem["pairwise"].sum(1) + problem["unary"].abs().sum(2).mean(1).nan_to_num()) / problem[
+                "area"
+            ].sum()
         if not sum(counts):
             raise InputError("no training object covers more than half of any superpixel: lower model.superpixel_area")
         self.first_example = np.cumsum([0, *counts]).tolist()  # an example's id is its place in this order

@@ -37,7 +37,9 @@ def launch(devices: Mapping[str, Any]) -> Fabric:
     """Start the other processes, each of which reruns the command, and share the cores among them."""
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
-    warnings.filterwarnings("ignore", r".*(does not have many workers|exists and is not empty|in eval mode at the start).*")
+    warnings.filterwarnings(
+        "ignore", r".*(does not have many workers|exists and is not empty|in eval mode at the start|LeafSpec).*"
+    )
     threads = int(os.environ.get("OMP_NUM_THREADS", 0)) or max(1, torch.get_num_threads() // devices["devices"])
     os.environ["OMP_NUM_THREADS"] = str(threads)
     torch.set_num_threads(threads)
@@ -61,10 +63,11 @@ class StageProgress(TQDMProgressBar):
 def fit(stage: Stage, fabric: Fabric, devices: Mapping[str, Any], out: Path, logger: TensorBoardLogger) -> None:
     """Train a stage from its latest checkpoint, if it has one."""
     latest = out / "checkpoints" / f"{stage.name}.ckpt"
+    # The launched processes keep their group; Lightning would otherwise pick a new port and start more.
+    cluster = getattr(fabric.strategy, "cluster_environment", None)
     trainer = Trainer(
         **devices,
-        # The launched processes keep their group; Lightning would otherwise pick a new port and start more.
-        strategy=DDPStrategy(cluster_environment=fabric.strategy.cluster_environment) if fabric.world_size > 1 else "auto",  # type: ignore[attr-defined]
+        strategy=DDPStrategy(cluster_environment=cluster) if fabric.world_size > 1 else "auto",
         max_epochs=stage.epochs,
         logger=logger,
         callbacks=[ModelCheckpoint(latest.parent, latest.stem, enable_version_counter=False), StageProgress(10)],

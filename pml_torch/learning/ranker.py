@@ -38,7 +38,13 @@ class CandidateDraws(Draws):
         rows = random.choice(len(chance), DRAWN, p=chance / chance.sum())
         members = torch.from_numpy(np.unpackbits(to_numpy(entry["members"])[rows], axis=1, count=len(scene.graph)))
         weight = torch.from_numpy(chance.mean() / chance[rows]).float()
-        return scene.features, area_shares(members, scene.graph.area)[0], entry["measures"][rows].float(), entry["iou"][rows], weight
+        return (
+            scene.features,
+            area_shares(members, scene.graph.area)[0],
+            entry["measures"][rows].float(),
+            entry["iou"][rows],
+            weight,
+        )
 
 
 class RankerStage(GradientStage):

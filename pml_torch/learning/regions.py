@@ -44,7 +44,9 @@ def simulate_prompts(scene: Scene, overlap: Tensor, known: Tensor, generator: to
     radius = ((2 * graph.centre - (low + high)[:, None]) / (high - low)[:, None]).square().sum(2)
     negative = point((purity < 0.1) * known.sqrt() / (1 + radius) ** 3 * (1 + 4 * purity.amax(0))) & (purity < 0.1)
     positive = point(on_object) & (~has_box | chance(0.2)) | point(on_object) & has_more & chance(0.6)
-    return Seeds(positive, negative & has_more & chance(0.7) & ~positive, (torch.cat([low, high], 1) + jitter) * has_box)
+    return Seeds(
+        positive, negative & has_more & chance(0.7) & ~positive, (torch.cat([low, high], 1) + jitter) * has_box
+    )
 
 
 class PromptDraws(Draws):
@@ -55,8 +57,13 @@ class PromptDraws(Draws):
     def example(self, view: View, random: np.random.Generator) -> dict[str, Any]:
         entry = self.scenes[view]
         count = len(entry["overlap"])
-        objects = torch.from_numpy(np.resize(random.permutation(count), min(MOST_PROMPTS, 3 * count + 1) if count else 0))
-        scene, generator = Scene.from_tensors(entry["scene"]), torch.Generator().manual_seed(int(random.integers(2**31)))
+        objects = torch.from_numpy(
+            np.resize(random.permutation(count), min(MOST_PROMPTS, 3 * count + 1) if count else 0)
+        )
+        scene, generator = (
+            Scene.from_tensors(entry["scene"]),
+            torch.Generator().manual_seed(int(random.integers(2**31))),
+        )
         seeds = simulate_prompts(scene, entry["overlap"][objects], entry["known"], generator)
         return entry | {"objects": objects, "seeds": vars(seeds)}
 
@@ -98,7 +105,11 @@ def _local_loss(scene: Scene, overlap: Tensor, known: Tensor) -> Tensor:
     # Pairs in the background teach nothing: it holds unlabelled objects.
     p, q = graph.edges.T
     either = torch.maximum(covered[p], covered[q])
-    same = (torch.minimum(purity[:, p], purity[:, q]).sum(0) / torch.maximum(purity[:, p], purity[:, q]).sum(0).clamp_min(1e-3))
+    same = torch.minimum(purity[:, p], purity[:, q]).sum(0) / torch.maximum(purity[:, p], purity[:, q]).sum(
+        0
+    ).clamp_min(1e-3)
     weight = (either > 0.5) * trust[p] * trust[q] * (3 - 2 * same)
-    affinity = F.binary_cross_entropy_with_logits(encoding.affinity, same, weight, reduction="sum") / (weight.sum() + 100)
+    affinity = F.binary_cross_entropy_with_logits(encoding.affinity, same, weight, reduction="sum") / (
+        weight.sum() + 100
+    )
     return objectness + sizes + 2 * affinity

@@ -112,7 +112,9 @@ def _build(settings: dict[str, Any], survey: Survey | None) -> Proposer:
     names, custom = import_cues(settings["model"]["cues"])
     config = ModelConfig(**settings["model"] | {"cues": names})
     torch.manual_seed(settings["seed"])
-    model = Proposer(replace(config, **survey.adaptation(config)) if survey else config, settings["backbone_dir"], custom)
+    model = Proposer(
+        replace(config, **survey.adaptation(config)) if survey else config, settings["backbone_dir"], custom
+    )
     if settings["init"]:
         start = checkpoint.read(settings["init"])
         if start["config"]["backbones"] != config.backbones:
@@ -133,10 +135,16 @@ def _stages(store: Store, samples: list[Sample], settings: dict[str, Any]) -> It
         return settings[stage] | {"seed": settings["seed"], "loaders": settings["trainer"]["loaders"]}
 
     def views(chosen: list[Sample], stage: str) -> list[View]:
-        return [view for sample in chosen for view in views_of(sample, sample.truth(), model.config, settings[stage]["scales"])]
+        return [
+            view
+            for sample in chosen
+            for view in views_of(sample, sample.truth(), model.config, settings[stage]["scales"])
+        ]
 
     def with_objects(chosen: list[Sample]) -> list[Sample]:
-        return [sample for sample in chosen if sample.has_objects] or [sample for sample in samples if sample.has_objects]
+        return [sample for sample in chosen if sample.has_objects] or [
+            sample for sample in samples if sample.has_objects
+        ]
 
     if settings["edges"]["steps"]:
         yield EdgeStage(store, views(early, "edges"), options("edges"))
@@ -147,7 +155,9 @@ def _stages(store: Store, samples: list[Sample], settings: dict[str, Any]) -> It
     if settings["learner"]["rounds"]:
         problems = Problems(store, views(with_objects(late)[: settings["learner"]["images"]], "learner"))
         if problems.skipped():
-            store.fabric.print(f"\nThe cue weights skip {problems.skipped()} object(s) that fill no superpixel by half.")
+            store.fabric.print(
+                f"\nThe cue weights skip {problems.skipped()} object(s) that fill no superpixel by half."
+            )
         yield ParametricMinLoss(model, problems, settings["learner"])
     if settings["ranker"]["steps"]:
         yield RankerStage(store, views(with_objects(late), "ranker"), options("ranker"))

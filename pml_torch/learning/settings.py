@@ -27,7 +27,9 @@ def check(settings: dict[str, Any]) -> None:
             if not (is_number and least <= value <= most) and not (value is None and leaf in MAY_BE_NULL):
                 wanted = "a whole number" if kind is int else "a number"
                 raise InputError(f"{name} must be {wanted} from {least:g} to {most:g}, not {value!r}")
-        if leaf == "scales" and not (isinstance(value, list) and value and all(isinstance(s, int | float) and s for s in value)):
+        if leaf == "scales" and not (
+            isinstance(value, list) and value and all(isinstance(s, int | float) and s for s in value)
+        ):
             raise InputError(f"{name} must be a list of numbers other than 0, not {value!r}")
     if settings["learner"]["method"] not in ("alternation", "joint"):
         raise InputError(f"learner.method must be alternation or joint, not {settings['learner']['method']!r}")

@@ -83,10 +83,14 @@ class GradientStage(Stage):
         return loss
 
     def configure_optimizers(self) -> Any:
-        optimizer = torch.optim.AdamW(self.trained, self.settings["rate"], weight_decay=self.settings["decay"], fused=True)
+        optimizer = torch.optim.AdamW(
+            self.trained, self.settings["rate"], weight_decay=self.settings["decay"], fused=True
+        )
         total = self.epochs * self.epoch_steps
         warm_up = max(1, total // 20)
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / warm_up, 1 - step / total))
+        schedule = torch.optim.lr_scheduler.LambdaLR(
+            optimizer, lambda step: min((step + 1) / warm_up, 1 - step / total)
+        )
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def on_before_optimizer_step(self, optimizer: Any) -> None:

@@ -11,8 +11,8 @@ from torch import Tensor
 from tqdm import tqdm
 
 from pml_torch.data.sample import decode
-from pml_torch.host import to_numpy
 from pml_torch.digest import digest
+from pml_torch.host import to_numpy
 from pml_torch.learning.cache import Cache
 from pml_torch.learning.views import View, edge_target
 from pml_torch.proposer import Proposer
@@ -57,7 +57,9 @@ class Store:
 
     def maps(self, views: list[View]) -> Table:
         def compute(view: View) -> list[Tensor]:
-            return [feature_map.half() for feature_map in self.model.backbone(view.pixels()[None].to(self.model.device))]
+            return [
+                feature_map.half() for feature_map in self.model.backbone(view.pixels()[None].to(self.model.device))
+            ]
 
         return self.fill(Table(self.cache, "maps", self.model.backbone.identity(), labelled=False), views, compute)
 
@@ -74,7 +76,9 @@ class Store:
             return {"scene": scene.tensors() | {"features": scene.features.half()}, "overlap": overlap, "known": known}
 
         superpixels = [model.config.superpixel_area, model.config.superpixel_level]
-        return self.fill(Table(self.cache, "scenes", [maps.depends_on, model.edges.state_dict(), superpixels]), views, compute)
+        return self.fill(
+            Table(self.cache, "scenes", [maps.depends_on, model.edges.state_dict(), superpixels]), views, compute
+        )
 
 
 def _overlaps(view: View, labels: np.ndarray) -> tuple[Tensor, Tensor]:

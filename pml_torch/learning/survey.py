@@ -56,7 +56,12 @@ class Survey:
         side = int(np.clip(SMALL_OBJECT_SIDE / small, *SIDE_RANGE))
         area = np.clip((small * side) ** 2 / SUPERPIXELS_AN_OBJECT, side**2 / MOST_SUPERPIXELS, config.superpixel_area)
         seeds = config.seed_count and int(np.clip(SEEDS_AN_OBJECT * np.quantile(self.counts, 0.9), *SEED_RANGE))
-        return {"min_side": side, "max_side": max(side, min(2 * side, config.max_side)), "superpixel_area": float(round(area)), "seed_count": seeds}
+        return {
+            "min_side": side,
+            "max_side": max(side, min(2 * side, config.max_side)),
+            "superpixel_area": float(round(area)),
+            "seed_count": seeds,
+        }
 
     def __str__(self) -> str:
         parts = [f"{len(self.usable)} images, {sum(self.counts)} objects"]

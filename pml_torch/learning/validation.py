@@ -18,12 +18,16 @@ KS = [10, 100, 1000]
 PICTURES = 4
 
 
-def validate(model: Proposer, samples: list[Sample], fabric: Fabric, logger: Any, step: int) -> tuple[dict[str, float], str]:
+def validate(
+    model: Proposer, samples: list[Sample], fabric: Fabric, logger: Any, step: int
+) -> tuple[dict[str, float], str]:
     """ABO and AR at each of `KS`, by name and as a line of text."""
     model.to(fabric.device)
     recall = Recall(KS)
     mine = samples[fabric.global_rank :: fabric.world_size]
-    for index, sample in enumerate(tqdm(mine, "validating", unit="image", disable=not fabric.is_global_zero, leave=False)):
+    for index, sample in enumerate(
+        tqdm(mine, "validating", unit="image", disable=not fabric.is_global_zero, leave=False)
+    ):
         truth = sample.truth()
         pixels = read_image(sample.path, truth.size)
         proposals = model.propose(as_image(pixels), max(KS)).to("cpu")

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from pml_torch.config import ModelConfig
 from pml_torch.data.sample import Sample, Truth, decode
-from pml_torch.images import read_image, resize
 from pml_torch.digest import digest
+from pml_torch.images import read_image, resize
 
 VOID_BAND = 4  # VOC draws a void band along each outline; the outline is taken to be its middle
 

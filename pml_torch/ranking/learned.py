@@ -65,12 +65,16 @@ def describe(scene: Scene, seeds: Seeds, members: Tensor, workers: int | None = 
         *(4 * inner[:, [1, 2, 4]] / (inner[:, :1] + 1)).T,
     ]
     if encoding is not None and seeds.belief is not None:
-        means = shares @ torch.stack([encoding.objectness / 3, 3 * encoding.objectness.sigmoid(), encoding.share + 2], 1)
+        means = shares @ torch.stack(
+            [encoding.objectness / 3, 3 * encoding.objectness.sigmoid(), encoding.share + 2], 1
+        )
         columns += [*means.T, *_agreement(scene, seeds, seeds.belief.sigmoid(), members, shares, area)]
     return shares, F.pad(torch.stack(columns, 1), (0, MEASURES - len(columns)))
 
 
-def _agreement(scene: Scene, seeds: Seeds, belief: Tensor, members: Tensor, shares: Tensor, area: Tensor) -> list[Tensor]:
+def _agreement(
+    scene: Scene, seeds: Seeds, belief: Tensor, members: Tensor, shares: Tensor, area: Tensor
+) -> list[Tensor]:
     """How each mask matches the soft masks `belief` [S, n]: the nearest one, and those of the seeds on it."""
     own_area = scene.graph.area
     precision, believed = shares @ belief.T, belief @ own_area

@@ -11,7 +11,13 @@ from pml_torch.jit import Array, kernel
 
 
 def select(
-    members: Tensor, area: Tensor, boxes: Tensor, quality: Tensor, limit: int, diversity: float, max_overlap: float = 1.0
+    members: Tensor,
+    area: Tensor,
+    boxes: Tensor,
+    quality: Tensor,
+    limit: int,
+    diversity: float,
+    max_overlap: float = 1.0,
 ) -> tuple[Tensor, Tensor]:
     """Repeatedly take the mask with the highest quality × (1 - IoU with the nearest taken mask) ** diversity.
 

@@ -14,7 +14,10 @@ class _Level(nn.Module):
         super().__init__()
         self.laterals = nn.ModuleList(nn.Conv2d(count, width, 1) for count in channels)
         self.mix = nn.Sequential(
-            nn.ReLU(), nn.Conv2d(width, width, 3, padding=1), nn.ReLU(inplace=True), nn.Conv2d(width, width, 3, padding=1)
+            nn.ReLU(),
+            nn.Conv2d(width, width, 3, padding=1),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(width, width, 3, padding=1),
         )
         self.narrow = nn.Conv2d(width, next_width, 1)
 

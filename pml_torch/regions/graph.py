@@ -73,7 +73,10 @@ class RegionGraph:
         """[H, W]: each pair's value [m] on the pixels above or to the left of its boundary, and 0 elsewhere."""
         keys, order = (self.edges[:, 0] * len(self) + self.edges[:, 1]).sort()
         labels, picture = self.labels.long(), values.new_zeros(self.labels.shape)
-        for own, other, target in ((labels[:-1], labels[1:], picture[:-1]), (labels[:, :-1], labels[:, 1:], picture[:, :-1])):
+        for own, other, target in (
+            (labels[:-1], labels[1:], picture[:-1]),
+            (labels[:, :-1], labels[:, 1:], picture[:, :-1]),
+        ):
             apart = own != other
             wanted = (torch.minimum(own, other) * len(self) + torch.maximum(own, other))[apart]
             target[apart] = torch.maximum(target[apart], values[order[torch.searchsorted(keys, wanted)]])

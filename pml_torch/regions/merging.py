@@ -16,7 +16,9 @@ def find(parent: Array, p: Index) -> Index:
 
 
 @kernel
-def merge(edges: Array, length: Array, strength: Array, area: Array, size_power: float, keep: int) -> tuple[Array, Array]:
+def merge(
+    edges: Array, length: Array, strength: Array, area: Array, size_power: float, keep: int
+) -> tuple[Array, Array]:
     """Merge the cheapest adjacent pair until `keep` regions remain.
 
     A pair costs the mean strength of its boundary times its smaller area to the `size_power`. With power 0 the costs

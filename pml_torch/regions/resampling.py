@@ -16,7 +16,9 @@ def resize_labels(labels: Tensor, size: tuple[int, int], workers: int | None = N
     def resize(labels: Array) -> Array:
         (rows, row_weights), columns = (_taps(old, new) for old, new in zip(labels.shape, size))
         padded, result = np.pad(labels, 1, mode="edge"), np.empty(size, np.int32)
-        host.map_rows(lambda some: _vote(padded, rows[some], row_weights[some], *columns, result[some]), size[0], workers)
+        host.map_rows(
+            lambda some: _vote(padded, rows[some], row_weights[some], *columns, result[some]), size[0], workers
+        )
         return result
 
     return host.run(resize, labels)

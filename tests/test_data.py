@@ -1,0 +1,66 @@
+import json
+
+import numpy as np
+import pytest
+from conftest import SHARED, needs_shared
+from PIL import Image
+
+from pml_torch import InputError
+from pml_torch.data import coco, folder, splits, voc
+from pml_torch.data.sample import decode, encode
+
+LABELS = np.array([[0, 1, 1, 0], [0, 0, 2, 2], [0, 0, 2, 2]], np.uint8)
+
+
+def save(image, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image.save(path)
+
+
+@pytest.mark.parametrize(
+    "labels", [LABELS, LABELS.astype("u2") * 3000, np.uint8([[0, 0, 0], [0, 9, 0], [9, 0, 0]])[LABELS]]
+)
+def test_instance_pngs(labels, tmp_path):
+    save(Image.new("RGB", (4, 3)), tmp_path / "train/images/A.JPG")
+    (tmp_path / "train/labels").mkdir()
+    with pytest.raises(InputError, match="A.JPG has no label"):
+        folder.samples(tmp_path, "train")
+    save(Image.fromarray(labels), tmp_path / "train/labels/a.png")
+    objects = folder.samples(tmp_path, "train")[0].truth().objects
+    assert np.array_equal([decode(mask) for mask in objects], [LABELS == 1, LABELS == 2])
+
+
+@pytest.mark.parametrize("year", [2014, 2017])
+def test_coco_layouts_and_kinds_of_mask(year, tmp_path):
+    save(Image.new("RGB", (4, 3)), tmp_path / f"train{year}/a.jpg")
+    compressed = {"size": [3, 4], "counts": encode(LABELS == 2)["counts"].decode()}
+    shapes = [[[2, 1, 4, 1, 4, 3, 2, 3]], compressed, {"size": [3, 4], "counts": [7, 2, 1, 2]}, []]
+    annotations = [{"image_id": 1, "segmentation": shape} for shape in shapes]
+    annotations.append({"image_id": 1, "segmentation": compressed, "iscrowd": 1})
+    content = {"images": [{"id": 1, "file_name": "a.jpg", "height": 3, "width": 4}], "annotations": annotations}
+    (tmp_path / "annotations").mkdir()
+    (tmp_path / f"annotations/instances_train{year}.json").write_text(json.dumps(content), encoding="utf-16")
+    (sample,) = coco.samples(tmp_path, "train")
+    truth = sample.truth()
+    assert sample.path.is_file() and truth.maskless == 1 and np.array_equal(truth.ignored(), LABELS == 2)
+    assert np.array_equal([decode(mask) for mask in truth.objects], [LABELS == 2] * 3)
+
+
+def test_voc_is_downloaded_only_if_absent(tmp_path, monkeypatch):
+    calls = []
+
+    def download(root, year, download):
+        calls.append(year)
+        (root / "VOCdevkit/VOC2012" / voc.LISTS).mkdir(parents=True)
+
+    monkeypatch.setattr("torchvision.datasets.VOCSegmentation", download)
+    for _ in range(2):
+        splits.fetch({"kind": "voc", "root": tmp_path, "download": True})
+    assert calls == ["2012"]
+
+
+@needs_shared
+def test_the_public_sets_load():
+    train, val = splits.load({"kind": "all", "root": SHARED / "data"})
+    assert len(train) == 311 + 209 + 200 and sum(len(sample.truth().objects) for sample in val) == 428
+    assert len(train[-1].truth().partitions) >= 4

@@ -1,0 +1,83 @@
+import io
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from conftest import assert_same
+from pycocotools import mask as coco_mask
+from scipy.io import loadmat
+from torchvision.transforms import v2
+
+from pml_torch import InputError, Proposals
+from pml_torch.files import atomic_write
+from pml_torch.formats import exports
+
+
+def written(write, value):
+    file = io.BytesIO()
+    write(value, file)
+    return io.BytesIO(file.getvalue())
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_run_lengths_are_pycocotools_own(seed):
+    random = np.random.default_rng(seed)
+    labels = np.kron(random.integers(0, 4, random.integers(1, 6, 2)), np.ones(random.integers(1, 40, 2), int))
+    members = torch.tensor([[bool(row >> bit & 1) for bit in range(4)] for row in range(16)])
+    result = Proposals(torch.tensor(labels).int(), members, torch.ones(16), torch.ones(16))
+    for rle, mask in zip(result.rles(), result.masks().numpy()):
+        assert rle["counts"] == coco_mask.encode(np.asfortranarray(mask))["counts"].decode()
+
+
+@pytest.mark.parametrize("count", [0, 7])
+def test_each_format_holds_the_masks(proposals, tmp_path, count):
+    some = proposals[:count]
+    masks, boxes = some.masks().numpy(), some.boxes.numpy()
+    some.save(tmp_path / "a.npz")
+    assert_same(Proposals.load(tmp_path / "a.npz"), some)
+
+    mcg = loadmat(written(exports.write_mcg, some))
+    assert mcg["scores"].size == count
+    for mask, labels, box, record in zip(masks, mcg["labels"], mcg["bboxes"], some.to_sam(), strict=True):
+        rows, columns = np.nonzero(mask)
+        assert np.array_equal(np.isin(mcg["superpixels"], labels[0]), mask)
+        assert box.tolist() == [rows.min() + 1, columns.min() + 1, rows.max() + 1, columns.max() + 1]
+        assert np.array_equal(record["segmentation"], mask) and record["area"] == mask.sum()
+
+    pickled = pickle.load(written(exports.write_detectron2, [(5, some)]))
+    assert pickled["ids"] == [5] and pickled["bbox_mode"] == 0 and np.array_equal(pickled["boxes"][0], boxes)
+    assert np.allclose(1 / (1 + np.exp(-pickled["objectness_logits"][0])), some.scores)
+
+    detections = some.to_supervision()
+    assert np.array_equal(detections.mask, masks) and np.array_equal(detections.confidence, some.scores)
+    flipped = v2.RandomHorizontalFlip(1)(some.to_tv_tensors())
+    assert np.array_equal(flipped["masks"], masks[..., ::-1]) and np.array_equal(
+        flipped["boxes"][:, 0], 150 - boxes[:, 2]
+    )
+
+    expected = np.zeros(some.size)
+    for rank in reversed(range(count)):
+        expected[masks[rank]] = rank + 1
+    assert np.array_equal(some.label_map(), expected)
+
+
+def test_filters(proposals):
+    kept = proposals.filter(min_score=0.05, min_area=20, max_area=6000, max_overlap=0.3)
+    assert len(kept) > 1 and kept.scores.min() >= 0.05 and 20 <= kept.areas.min() <= kept.areas.max() <= 6000
+    assert np.triu(coco_mask.iou(kept.rles(), kept.rles(), [0] * len(kept)), 1).max() <= 0.3
+
+
+def test_a_truncated_native_file_is_named(proposals, tmp_path):
+    proposals.save(tmp_path / "a.npz")
+    (tmp_path / "a.npz").write_bytes((tmp_path / "a.npz").read_bytes()[:300])
+    with pytest.raises(InputError, match="truncated"):
+        Proposals.load(tmp_path / "a.npz")
+
+
+def test_a_failed_write_keeps_the_old_file(tmp_path):
+    (tmp_path / "a").write_text("old")
+    with pytest.raises(OSError, match="No space.*a'"), atomic_write(tmp_path / "a") as file:
+        file.write(b"half")
+        raise OSError(28, "No space left on device")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
