@@ -145,10 +145,10 @@ class Proposer(nn.Module):
 
     def score(self, scene: Scene, seeds: Seeds, members: Tensor) -> Pool:
         if self.config.ranker == "closure":
-            quality = closure_quality(scene, members, self.workers)
+            quality = iou = closure_quality(scene, members, self.workers)
         else:
-            quality = self.ranker(scene.features, *describe(scene, seeds, members, self.workers)).sigmoid()
-        return Pool(scene.graph.labels, members, quality)
+            quality, iou = self.ranker(scene.features, *describe(scene, seeds, members, self.workers)).sigmoid().T
+        return Pool(scene.graph.labels, members, quality, iou)
 
     def pool(self, pixels: Tensor) -> Pool:
         """The scored candidates of uint8 pixels [3, H, W], and of their tiles if the model zooms."""
@@ -174,7 +174,7 @@ class Proposer(nn.Module):
             pool = pool[pool.quality.argsort(descending=True, stable=True)]
             pool = pool[candidates.distinct(pool.members, pool.extents()[0])]
         best, scores = self._best(pool, top_k)
-        return Proposals(resize_labels(best.labels, size, self.workers), best.members, scores, best.quality)
+        return Proposals(resize_labels(best.labels, size, self.workers), best.members, scores, best.iou)
 
     def _best(self, pool: Pool, count: int) -> tuple[Pool, Tensor]:
         rows, scores = select(pool.members, *pool.extents(), pool.quality, count, self.config.diversity, 1 - 1e-9)

@@ -11,7 +11,7 @@ from pml_torch.scene import Scene
 
 STEP_COST = 0.02  # of crossing any boundary, so that distance also grows inside an object
 SEED_REACH = 1.0
-BACKGROUND_WEIGHT = 0.05  # some seeds go where the network sees no object: it has not been shown every kind
+BACKGROUND_WEIGHT = 0.1  # some seeds go where the network sees no object: it has not been shown every kind
 MIXTURE_ROUNDS = 10
 
 
@@ -73,7 +73,8 @@ def location_seeds(scene: Scene, count: int | None) -> Seeds:
         return Seeds.at(scene, torch.arange(len(scene.graph), device=scene.ucm.device))
     weight = scene.graph.area.sqrt()
     if scene.encoding is not None:
-        weight = scene.encoding.objectness.sigmoid() + BACKGROUND_WEIGHT
+        # A small object has few superpixels to be hit by, so each of them weighs more.
+        weight = (scene.encoding.objectness.sigmoid() + BACKGROUND_WEIGHT) * scene.encoding.share.sigmoid().sqrt()
     return Seeds.at(scene, geodesics.farthest_points(scene.graph, crossing_cost(scene), weight, count, SEED_REACH))
 
 

@@ -22,10 +22,11 @@ class Pool:
 
     labels: Tensor  # int32 [h, w]
     members: Tensor  # bool [C, n]
-    quality: Tensor  # [C]
+    quality: Tensor  # [C], what they are ranked by
+    iou: Tensor  # [C], predicted
 
     def __getitem__(self, rows: Tensor) -> "Pool":
-        return Pool(self.labels, self.members[rows], self.quality[rows])
+        return Pool(self.labels, self.members[rows], self.quality[rows], self.iou[rows])
 
     def extents(self) -> tuple[Tensor, Tensor]:
         """The superpixels' areas [n] and boxes [n, 4]."""
@@ -73,4 +74,5 @@ def join(pools: list[Pool], places: list[Window], size: tuple[int, int], workers
         layers[-1][rows, columns] = resize_labels(pool.labels, shape, workers) + 1
     labels, parents = overlay(layers)
     members = [F.pad(pool.members, (1, 0)).index_select(1, parent) for pool, parent in zip(pools, parents)]
-    return Pool(labels, torch.cat(members), torch.cat([pool.quality for pool in pools]))
+    quality, iou = torch.cat([pool.quality for pool in pools]), torch.cat([pool.iou for pool in pools])
+    return Pool(labels, torch.cat(members), quality, iou)

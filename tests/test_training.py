@@ -80,3 +80,19 @@ def test_too_few_gpus_stop_the_run(monkeypatch, capsys):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     assert main(["train", "trainer.devices=4"]) == 1
     assert "this machine has 2" in capsys.readouterr().err
+
+
+class Brightness(pml_torch.Cue):
+    def pairwise(self, scene):
+        p, q = scene.graph.edges.T
+        return scene.graph.length * (-(scene.colour[p, 0] - scene.colour[q, 0]).abs() / 10).exp()
+
+
+def test_the_papers_cues_train_beside_a_users_own(folder):
+    cues = "model.cues=[colour,texture,closure,location,colour_seed,test_training.Brightness]"
+    classic = [cues, "model.mixture_components=3", "model.cluster_overlap=0.95", "model.superpixel_level=0.1"]
+    assert main(["train", *settings(folder, "custom"), *classic, "edges.steps=60"]) == 0
+    with pytest.raises(pml_torch.InputError, match="Brightness"):
+        pml_torch.load(folder / "custom")
+    weights = pml_torch.load(folder / "custom", cues=[Brightness]).cue_weights
+    assert weights["Brightness"] >= 0 and weights["location"] > 0 and weights["colour_seed"] > 0

@@ -8,12 +8,12 @@ model:
   tiles: 1
   superpixel_area: 170.0
   superpixel_level: null
-  cues: [colour, texture, closure, affinity, location, colour_seed, same_object]
+  cues: [colour, texture, closure, affinity, location, same_object]
   seed_count: 192
-  mixture_components: 3
-  area_step: 0.1
+  mixture_components: 0
+  area_step: 0.15
   whole_cuts: true
   hierarchy_candidates: true
   cluster_overlap: 1.0
   ranker: learned
-  diversity: 0.5
+  diversity: 1.0

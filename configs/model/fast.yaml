@@ -8,8 +8,6 @@ model:
     - {name: mobilenetv3_large_100.ra_in1k, revision: "96f46a1c52932f27492dff66c72378eb99b443a7", layers: [0, 1, 2, 3, 4]}
   superpixel_area: 300.0
   seed_count: 80
-  mixture_components: 0
-  cues: [colour, texture, closure, affinity, location, same_object]
 
 edges: {steps: 1000}
 regions: {steps: 1500, scales: [1, -0.6]}

@@ -69,4 +69,7 @@ class RankerStage(GradientStage):
 
     def loss(self, example: tuple[Tensor, ...]) -> Tensor:
         features, shares, measures, iou, weight = example
-        return F.binary_cross_entropy_with_logits(self.model.ranker(features, shares, measures), iou, weight)
+        # Half of a large object has a fair IoU and finds nothing, so masks are ranked by what AR would give them.
+        targets = torch.stack([((iou - 0.4) / 0.6).clamp_min(0), iou], 1)
+        logits = self.model.ranker(features, shares, measures)
+        return F.binary_cross_entropy_with_logits(logits, targets, weight[:, None])

@@ -72,7 +72,7 @@ class Store:
 
         def compute(view: View) -> dict[str, Any]:
             scene = model.scene(view.pixels().to(model.device), [m.to(model.device).float() for m in maps[view]])
-            overlap, known = _overlaps(view, to_numpy(scene.graph.labels))
+            overlap, known = superpixel_overlaps(view, to_numpy(scene.graph.labels))
             return {"scene": scene.tensors() | {"features": scene.features.half()}, "overlap": overlap, "known": known}
 
         superpixels = [model.config.superpixel_area, model.config.superpixel_level]
@@ -81,7 +81,7 @@ class Store:
         )
 
 
-def _overlaps(view: View, labels: np.ndarray) -> tuple[Tensor, Tensor]:
+def superpixel_overlaps(view: View, labels: np.ndarray) -> tuple[Tensor, Tensor]:
     """Pixels of the view [objects, n] and [n], counted at the annotation's own resolution."""
     truth, count = view.sample.truth(), labels.max() + 1
     original = np.asfortranarray(view.unwarp(labels, truth.size)).ravel("F")

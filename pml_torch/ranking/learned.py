@@ -1,4 +1,4 @@
-"""The light ranker: it predicts a mask's IoU with the object that it fits best."""
+"""The light ranker: it predicts a mask's IoU with the object that it fits best, and the recall that it earns."""
 
 import torch
 import torch.nn.functional as F
@@ -17,15 +17,15 @@ class LearnedRanker(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.project = nn.Linear(channels, POOLED)
-        self.network = mlp(MEASURES + 2 * POOLED, 128, 64, 1)
+        self.network = mlp(MEASURES + 2 * POOLED, 128, 64, 2)
 
     def forward(self, features: Tensor, shares: Tensor, measures: Tensor) -> Tensor:
-        """Logits [C], from superpixel `features` [n, D] and what `describe` returns."""
+        """Logits [C, 2] of the recall and the IoU, from superpixel `features` [n, D] and what `describe` returns."""
         kept = F.dropout(torch.ones_like(features[0]), 0.5, self.training)
         projected = F.linear(features, self.project.weight * kept, self.project.bias).tanh()
         mean, square = (shares @ torch.cat([projected, projected.square()], 1)).chunk(2, 1)
         pooled = torch.cat([mean, 2 * (square - mean.square()).clamp_min(1e-4).sqrt()], 1)
-        return self.network(torch.cat([measures, F.dropout(pooled, 0.2, self.training)], 1))[:, 0]
+        return self.network(torch.cat([measures, F.dropout(pooled, 0.2, self.training)], 1))
 
 
 def area_shares(members: Tensor, area: Tensor) -> tuple[Tensor, Tensor]:
