@@ -58,7 +58,10 @@ def prompt_scores(prepared, truth):
         y, x = np.unravel_index(ndimage.distance_transform_edt(np.pad(mask, 1))[1:-1, 1:-1].argmax(), mask.shape)
         rows, columns = ndimage.find_objects(mask.astype(int))[0]
         start = time.perf_counter()
-        answers = prepared.prompt([(x, y)])[:3], prepared.prompt(box=(columns.start, rows.start, columns.stop, rows.stop))[:1]
+        answers = (
+            prepared.prompt([(x, y)])[:3],
+            prepared.prompt(box=(columns.start, rows.start, columns.stop, rows.stop))[:1],
+        )
         milliseconds = (time.perf_counter() - start) * 1000 / 2
         click, box = (overlaps(answer.rles(), truth)[:, index] for answer in answers)
         yield click[:1].sum(), click.max(initial=0), box.sum(), milliseconds

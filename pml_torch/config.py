@@ -1,6 +1,6 @@
 """What distinguishes one model of the pipeline from another. docs/training.md explains each field."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 
@@ -8,23 +8,23 @@ from typing import Any
 class ModelConfig:
     # Each: a timm model's `name`, its hub `revision`, and the `layers` whose outputs are used.
     backbones: list[dict[str, Any]]
-    min_side: int = 448
-    max_side: int = 640
-    tiles: int = 1
+    min_side: int
+    max_side: int
+    tiles: int
 
-    superpixel_area: float = 170.0
-    superpixel_level: float | None = None
+    superpixel_area: float
+    superpixel_level: float | None
 
-    cues: list[str] = field(default_factory=list)
-    seed_count: int | None = 192
-    mixture_components: int = 0
+    cues: list[str]
+    seed_count: int | None
+    mixture_components: int
 
-    area_step: float = 0.1
-    whole_cuts: bool = True
-    hierarchy_candidates: bool = True
-    cluster_overlap: float = 1.0
-    ranker: str = "learned"
-    diversity: float = 0.5
+    area_step: float
+    whole_cuts: bool
+    hierarchy_candidates: bool
+    cluster_overlap: float
+    ranker: str
+    diversity: float
 
     @property
     def learned_cues(self) -> bool:

@@ -16,4 +16,4 @@ model:
   hierarchy_candidates: true
   cluster_overlap: 1.0
   ranker: learned
-  diversity: 1.0
+  diversity: 2.0
