@@ -35,7 +35,7 @@ def test_coco_layouts_and_kinds_of_mask(year, tmp_path):
     save(Image.new("RGB", (4, 3)), tmp_path / f"train{year}/a.jpg")
     compressed = {"size": [3, 4], "counts": encode(LABELS == 2)["counts"].decode()}
     shapes = [[[2, 1, 4, 1, 4, 3, 2, 3]], compressed, {"size": [3, 4], "counts": [7, 2, 1, 2]}, []]
-    annotations = [{"image_id": 1, "segmentation": shape} for shape in shapes]
+    annotations = [{"image_id": "1", "segmentation": shape, "iscrowd": "0"} for shape in shapes]
     annotations.append({"image_id": 1, "segmentation": compressed, "iscrowd": 1})
     content = {"images": [{"id": 1, "file_name": "a.jpg", "height": 3, "width": 4}], "annotations": annotations}
     (tmp_path / "annotations").mkdir()

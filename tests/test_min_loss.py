@@ -38,7 +38,9 @@ def exact_qp(problems, fixed_lambda=None):
     constraints = [lambdas >= -1, lambdas <= 0] if fixed_lambda is None else [lambdas == fixed_lambda]
     for i, (loss, in_w, in_lambda) in enumerate(map(pieces, problems)):
         constraints.append(slack[i] >= loss + in_w @ w + in_lambda * lambdas[i])
-    return cvxpy.Problem(cvxpy.Minimize(cvxpy.sum_squares(w) / 2 + C * cvxpy.mean(slack)), constraints).solve()
+    return cvxpy.Problem(cvxpy.Minimize(cvxpy.sum_squares(w) / 2 + C * cvxpy.mean(slack)), constraints).solve(
+        "CLARABEL"
+    )
 
 
 class Weights(torch.nn.Module):

@@ -138,3 +138,25 @@ def test_torch_hub_beside_a_users_own_models_package(tmp_path):
     )
     result = script("-c", code, ROOT, SAMPLES / "chelsea.jpg", cwd=tmp_path)
     assert result.stdout.strip() == "4 set()", result.stderr
+
+
+class Proposing(torch.utils.data.Dataset):
+    def __init__(self, model, photo):
+        self.model, self.photo = model, photo
+
+    def __getitem__(self, index):
+        return self.model.propose(self.photo, 3).boxes
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_it_proposes_inside_dataloader_workers(model, photo, proposals, start):
+    workers = {"num_workers": 1, "multiprocessing_context": start, "timeout": 120}
+    (boxes,) = torch.utils.data.DataLoader(Proposing(model, photo), None, sampler=[0], **workers)
+    assert torch.allclose(boxes, proposals.boxes[:3], atol=2)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (1, 500), (40, 40)])
+def test_zooming_into_a_degenerate_image(model, size, monkeypatch):
+    monkeypatch.setattr(model.config, "tiles", 2)
+    result = model.propose(Image.new("RGB", size[::-1], "teal"))
+    assert result.masks().shape == (len(result), *size) and (result.areas > 0).all()

@@ -1,4 +1,5 @@
-import os
+import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -12,7 +13,7 @@ from pml_torch.learning.regions import RegionStage
 
 def settings(folder, out):
     small = (
-        "data=shapes model=fast data.train_images=8 data.val_images=2 edges.steps=20 regions.steps=20 ranker.steps=20"
+        "data=shapes model=fast data.train_images=8 data.val_images=2 edges.steps=20 regions.steps=100 ranker.steps=20"
     )
     paths = [f"data.root={folder}/shapes (é)", f"cache={folder}/cache", f"out={folder / out}"]
     return [*small.split(), "learner.rounds=2", "trainer.accelerator=cpu", *paths]
@@ -44,21 +45,57 @@ def test_a_new_run_never_overwrites_an_old_one(folder, capsys):
     assert "already holds a run" in capsys.readouterr().err
 
 
-def test_an_interrupted_run_resumes_to_the_same_model(folder, monkeypatch):
+def test_a_run_interrupted_inside_a_stage_resumes_to_the_same_model(folder, monkeypatch):
+    step = RegionStage.training_step
+
+    def failing_step(stage, batch):
+        if stage.global_step == 55:  # five steps past a checkpoint
+            raise OSError("power cut")
+        return step(stage, batch)
+
     with monkeypatch.context() as patch:
-        patch.delattr(RegionStage, "loss")
-        with pytest.raises(NotImplementedError):
-            main(["train", *settings(folder, "resumed")])
+        patch.setattr(RegionStage, "training_step", failing_step)
+        assert main(["train", *settings(folder, "resumed")]) == 1
     assert main(["train", f"resume={folder / 'resumed'}"]) == 0
     torch.testing.assert_close(state(folder / "resumed"), state(folder / "one"), rtol=0, atol=0)
 
 
-def test_two_processes_learn_the_same_cue_weights(folder):
-    later = [f"init={folder / 'one'}", "edges.steps=0", "regions.steps=0", "trainer.devices=2"]
-    result = script(ROOT / "train.py", *settings(folder, "two"), *later, env=os.environ | {"OMP_NUM_THREADS": "1"})
-    assert "2 CPU process" in result.stdout and result.returncode == 0, result.stderr
-    one, two = (state(folder / run)["energy.weights"] for run in ("one", "two"))
-    assert (one - two).norm() <= 0.01 * one.norm()
+def assert_same_cue_weights(folder, run):
+    one, other = (state(folder / name)["energy.weights"] for name in ("one", run))
+    assert (one - other).norm() <= 0.01 * one.norm()
+
+
+def from_the_first_runs_networks(folder, out):
+    return [ROOT / "train.py", *settings(folder, out), f"init={folder / 'one'}", "edges.steps=0", "regions.steps=0"]
+
+
+@pytest.mark.parametrize("count", [2, 4])
+def test_more_processes_learn_the_same_cue_weights(folder, count):
+    result = script(*from_the_first_runs_networks(folder, f"on{count}"), f"trainer.devices={count}")
+    assert f"{count} CPU process" in result.stdout and result.returncode == 0, result.stderr
+    assert_same_cue_weights(folder, f"on{count}")
+
+
+def test_two_nodes_on_loopback(folder):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+
+    def node(rank):
+        torchrun = (
+            f"-m torch.distributed.run --nnodes 2 --node-rank {rank} --master-addr 127.0.0.1 --master-port {port}"
+        )
+        return script(*torchrun.split(), *from_the_first_runs_networks(folder, "nodes"), "trainer.num_nodes=2")
+
+    with ThreadPoolExecutor(2) as pool:
+        for result in pool.map(node, (0, 1)):
+            assert result.returncode == 0, result.stderr
+    assert_same_cue_weights(folder, "nodes")
+
+
+def test_four_processes_finish_on_three_images(folder):
+    few = ["data.train_images=3", "edges.steps=4", "regions.steps=4", "ranker.steps=4", "trainer.devices=4"]
+    result = script(ROOT / "train.py", *settings(folder, "few"), *few)
+    assert result.returncode == 0 and (folder / "few/model.pt").is_file(), result.stderr
 
 
 @pytest.mark.parametrize(

@@ -40,29 +40,32 @@ def samples(root: Path, split: str, year: int | None = None, images: Path | None
         raise InputError(f"{root} has no COCO annotations for {split}, such as annotations/instances_{split}2017.json")
     content = read_json(path)
     try:
-        categories = {category["id"]: category["name"] for category in content.get("categories", [])}
+        # Hand-edited files and some exporters write numbers as text.
+        categories = {str(category["id"]): category["name"] for category in content.get("categories", [])}
         annotations = defaultdict(list)
         for annotation in content["annotations"]:
-            name = categories.get(annotation.get("category_id"), "")
-            annotations[annotation["image_id"]].append(
-                (annotation.get("segmentation"), annotation.get("iscrowd"), name)
-            )
-        strays = annotations.keys() - {image["id"] for image in content["images"]}
+            name, is_crowd = categories.get(str(annotation.get("category_id")), ""), int(annotation.get("iscrowd") or 0)
+            annotations[str(annotation["image_id"])].append((annotation.get("segmentation"), is_crowd, name))
+        strays = annotations.keys() - {str(image["id"]) for image in content["images"]}
         if strays:
-            raise InputError(f"{path}: annotations refer to image id {min(strays, key=str)!r}, which is not listed")
+            raise ValueError(f"image with the id {min(strays)}, to which annotations refer")
         folders = [images] if images else _image_folders(path)
         return [
             Sample(
                 _locate(image["file_name"], folders),
                 image["file_name"],
                 partial(
-                    _truth, path, image["id"], (int(image["height"]), int(image["width"])), annotations[image["id"]]
+                    _truth,
+                    path,
+                    image["id"],
+                    (int(image["height"]), int(image["width"])),
+                    annotations[str(image["id"])],
                 ),
                 image["id"],
             )
             for image in content["images"]
         ]
-    except (KeyError, TypeError, AttributeError) as error:
+    except (KeyError, TypeError, AttributeError, ValueError, OverflowError) as error:
         raise InputError(f"{path} is not a COCO instances file: missing or malformed {error}") from error
 
 

@@ -151,4 +151,6 @@ def _minimise_planes(planes: np.ndarray, c: float, unit: np.ndarray) -> tuple[np
     )
     shares = result.multipliers.clip(0)
     shares = c * shares / max(1, shares.sum())
-    return result.x[:-1].clip(0) * unit, float(shares @ offsets - np.square((shares @ slopes).clip(max=0)).sum() / 2)
+    scaled = result.x[:-1]
+    scaled[scaled < 1e-9 * scaled.max(initial=0)] = 0  # a weight at its bound comes back as rounding noise
+    return scaled * unit, float(shares @ offsets - np.square((shares @ slopes).clip(max=0)).sum() / 2)

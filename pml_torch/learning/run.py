@@ -135,11 +135,10 @@ def _stages(store: Store, samples: list[Sample], settings: dict[str, Any]) -> It
         return settings[stage] | {"seed": settings["seed"], "loaders": settings["trainer"]["loaders"]}
 
     def views(chosen: list[Sample], stage: str) -> list[View]:
-        return [
-            view
-            for sample in chosen
-            for view in views_of(sample, sample.truth(), model.config, settings[stage]["scales"])
-        ]
+        # A large set is not cached beyond what the stage will draw. `split_off` has shuffled it.
+        own = settings[stage]
+        needed = chosen[: own["images"] if stage == "learner" else own["steps"] * own["batch"]]
+        return [view for sample in needed for view in views_of(sample, sample.truth(), model.config, own["scales"])]
 
     def with_objects(chosen: list[Sample]) -> list[Sample]:
         return [sample for sample in chosen if sample.has_objects] or [
@@ -153,7 +152,7 @@ def _stages(store: Store, samples: list[Sample], settings: dict[str, Any]) -> It
     if model.regions and settings["regions"]["steps"]:
         yield RegionStage(store, views(with_objects(early), "regions"), options("regions"))
     if settings["learner"]["rounds"]:
-        problems = Problems(store, views(with_objects(late)[: settings["learner"]["images"]], "learner"))
+        problems = Problems(store, views(with_objects(late), "learner"))
         if problems.skipped():
             store.fabric.print(
                 f"\nThe cue weights skip {problems.skipped()} object(s) that fill no superpixel by half."
