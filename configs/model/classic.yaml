@@ -5,6 +5,7 @@ defaults:
   - _self_
 
 model:
+  superpixel_area: 250.0
   superpixel_level: 0.1
   cues: [colour, texture, closure, location, colour_seed]
   seed_count: 192

@@ -22,19 +22,17 @@ def lab_gradient(lab: Tensor) -> Tensor:
 
 
 def superpixels(edge_maps: Tensor, gradient: Tensor, mean_area: float, level: float | None) -> Tensor:
-    """int32 labels [H, W]: the UCM cut at `level` if there is one, else regions of about `mean_area` pixels."""
+    """int32 labels [H, W] of regions of about `mean_area` pixels; with a `level`, of their UCM cut there."""
     contrast = gradient.square().sum((0, 1)).sqrt()
     contrast, learned = contrast / (contrast + 10), edge_maps.mean(0)
-    strength = torch.lerp(learned, contrast, MERGING_CONTRAST) if level is None else edge_maps.amax(0)
-    return host.run(_merge_basins, torch.lerp(learned, contrast, PLACING_CONTRAST), strength, mean_area, level)
+    labels = host.run(basins, torch.lerp(learned, contrast, PLACING_CONTRAST))
+    count = max(1, round(labels.numel() / mean_area))
+    labels = host.run(_coarsen, labels, torch.lerp(learned, contrast, MERGING_CONTRAST), SIZE_POWER, count, np.inf)
+    return labels if level is None else host.run(_coarsen, labels, edge_maps.amax(0), 0.0, 1, level)
 
 
-def _merge_basins(relief: Array, strength: Array, mean_area: float, level: float | None) -> Array:
-    labels = basins(relief)
+def _coarsen(labels: Array, strength: Array, size_power: float, keep: int, highest_cost: float) -> Array:
     edges, length, mean = boundaries(labels, strength[None])
     area = np.bincount(labels.ravel()).astype(np.float32)
-    power, keep = (SIZE_POWER, max(1, round(labels.size / mean_area))) if level is None else (0.0, 1)
-    merges, costs = merging.merge(edges, length, mean[:, 0].copy(), area, power, keep)
-    if level is not None:
-        merges = merges[: np.searchsorted(costs, level, side="right")]
-    return merging.groups(merges, len(area))[labels]
+    merges, costs = merging.merge(edges, length, mean[:, 0].copy(), area, size_power, keep)
+    return merging.groups(merges[: np.searchsorted(costs, highest_cost, side="right")], len(area))[labels]
