@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from pml_torch.cues.contract import Cue
 from pml_torch.errors import InputError
 from pml_torch.files import atomic_write, shipped
 from pml_torch.proposer import FORMAT_VERSION, Proposer
+from pml_torch.ranking.vgg import cpu_notice
 
 
 def load(
@@ -38,11 +40,16 @@ def load(
             proposer = Proposer(
                 ModelConfig(**content["config"] | ({"ranker": ranker} if ranker else {})), backbone_dir, cues
             )
-        if proposer.export()["state"].keys() != content["state"].keys():
+        state = {key: value for key, value in content["state"].items() if proposer.vgg or not key.startswith("vgg.")}
+        if proposer.vgg and "vgg.svm" not in state:  # it scores boxes alone, so one SVM serves every model
+            state |= {key: value for key, value in read("paper")["state"].items() if key.startswith("vgg.")}
+        if proposer.export()["state"].keys() != state.keys():
             raise KeyError("its tensors are not those that its config needs")
-        proposer.load_state_dict(content["state"], strict=False)
+        proposer.load_state_dict(state, strict=False)
     except (KeyError, TypeError, RuntimeError) as error:
         raise InputError(f"{model} is damaged: {str(error).splitlines()[0]}") from error
+    if proposer.config.ranker == "vgg" and target.type == "cpu":
+        print(cpu_notice(), file=sys.stderr)
     return proposer.to(target).eval().requires_grad_(False)
 
 

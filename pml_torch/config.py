@@ -26,6 +26,8 @@ class ModelConfig:
     ranker: str
     diversity: float
 
+    hierarchy: dict[str, Any] | None = None  # the learned merging's settings; without them, it is the plain UCM
+
     @property
     def learned_cues(self) -> bool:
         return bool({"affinity", "same_object"} & set(self.cues))

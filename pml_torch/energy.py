@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from pml_torch.cues import grouping, seeded
+from pml_torch.cues import grouping, seeded, symmetry
 from pml_torch.cues.contract import Cue
 from pml_torch.cuts.solve import parametric_min_cut
 from pml_torch.errors import InputError
@@ -17,6 +17,7 @@ CUES: dict[str, type[Cue]] = {
     "colour": grouping.Colour,
     "texture": grouping.Texture,
     "closure": grouping.Closure,
+    "symmetry": symmetry.Symmetry,
     "affinity": grouping.Affinity,
     "location": seeded.Location,
     "colour_seed": seeded.ColourSeed,
@@ -36,8 +37,10 @@ class Energy(nn.Module):
                     f"unknown cue {name!r}: the built-in ones are {', '.join(CUES)}, "
                     "and a model with a cue of your own loads with load(..., cues=[YourCue])"
                 )
+        if len(set(names)) < len(names) or not names:
+            raise InputError(f"the cues must be one or more different names, not {names}")
         self.names, self.is_custom = list(names), any(name not in CUES for name in names)
-        self.cues = nn.ModuleList(known[name]() for name in names)
+        self.cues = nn.ModuleDict({name: known[name]() for name in names})
         self.weights = nn.Parameter(torch.zeros(len(names), dtype=torch.float64))
 
     def pairwise_features(self, scene: Scene) -> Tensor:
@@ -65,7 +68,7 @@ class Energy(nn.Module):
         return parametric_min_cut(graph.edges, edge_weights, unary, graph.area, (low, high), workers, solver)
 
     def _cues(self) -> list[Cue]:
-        return [cue for cue in self.cues if isinstance(cue, Cue)]
+        return [cue for cue in self.cues.values() if isinstance(cue, Cue)]
 
 
 def import_cues(names: list[str]) -> tuple[list[str], list[type[Cue]]]:

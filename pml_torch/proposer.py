@@ -15,9 +15,12 @@ from pml_torch.config import ModelConfig
 from pml_torch.cues.contract import Cue
 from pml_torch.energy import Energy
 from pml_torch.errors import InputError
+from pml_torch.hierarchy.segmenter import Segmenter
+from pml_torch.hierarchy.tree import Hierarchy
 from pml_torch.images import ImageLike, read_image, resize
 from pml_torch.prompts import PreparedImage
 from pml_torch.proposals import Proposals, check_top_k
+from pml_torch.ranking import vgg
 from pml_torch.ranking.closure import closure_quality
 from pml_torch.ranking.learned import LearnedRanker, describe
 from pml_torch.ranking.ordering import select
@@ -30,7 +33,7 @@ from pml_torch.seeds import Seeds, colour_seeds, location_seeds
 from pml_torch.tiling import Pool
 
 FORMAT_VERSION = 1
-RANKERS = ("learned", "closure")
+RANKERS = ("learned", "closure", *vgg.VARIANTS)
 
 
 class Proposer(nn.Module):
@@ -51,6 +54,10 @@ class Proposer(nn.Module):
         self.regions = RegionNetwork(channels, self.backbone.channels[-1]) if config.learned_cues else None
         self.energy = Energy(config.cues, {cue.__name__: cue for cue in cues})
         self.ranker = LearnedRanker(channels)
+        self.vgg = vgg.VggRanker(backbone_dir) if config.ranker in vgg.VARIANTS else None
+        self.segmenter = None
+        if config.hierarchy:
+            self.segmenter = Segmenter(self.backbone.channels, self.backbone.strides, config.hierarchy)
 
     @property
     def device(self) -> torch.device:
@@ -81,6 +88,16 @@ class Proposer(nn.Module):
         pixels = read_image(image)
         with self.inference():
             return PreparedImage(self, self.observe(pixels), (pixels.shape[1], pixels.shape[2]))
+
+    def hierarchy(self, image: ImageLike) -> Hierarchy:
+        """Nested segmentations of an image: the learned ones if the model has that head, and else its plain UCM."""
+        original = read_image(image)
+        with self.inference():
+            pixels = resize(original, self.config.working_size(*original.shape[1:])).to(self.device)
+            maps = self.backbone(pixels[None])
+            scene = self.encoded(self.scene(pixels, maps))
+            merges, levels = self.segmenter(scene, maps) if self.segmenter else (scene.merges, scene.levels)
+            return Hierarchy.at_size(scene.graph.labels, merges, levels, (original.shape[1], original.shape[2]))
 
     def forward(self, image: Any, top_k: int = 1000) -> Proposals | list[Proposals]:
         return self.propose(image, top_k)
@@ -146,6 +163,10 @@ class Proposer(nn.Module):
     def score(self, scene: Scene, seeds: Seeds, members: Tensor) -> Pool:
         if self.config.ranker == "closure":
             quality = iou = closure_quality(scene, members, self.workers)
+        elif self.vgg:
+            quality = iou = self.vgg(
+                scene.pixels, candidates.mask_boxes(members, scene.graph.boxes), self.config.ranker
+            )
         else:
             quality, iou = self.ranker(scene.features, *describe(scene, seeds, members, self.workers)).sigmoid().T
         return Pool(scene.graph.labels, members, quality, iou)
@@ -169,7 +190,7 @@ class Proposer(nn.Module):
 
     def order(self, pool: Pool, size: tuple[int, int], top_k: int) -> Proposals:
         """The best and most varied of a pool, in the pixels of an image of `size`."""
-        if size[0] * size[1] < pool.labels.numel():  # in a small image, masks may vanish or coincide
+        if self.config.tiles > 1 or size[0] * size[1] < pool.labels.numel():  # shrunk masks may vanish or coincide
             pool = tiling.join([pool], [tiling.everything(size)], size, self.workers)
             pool = pool[pool.quality.argsort(descending=True, stable=True)]
             pool = pool[candidates.distinct(pool.members, pool.extents()[0])]

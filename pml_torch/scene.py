@@ -56,7 +56,9 @@ class Scene:
         if labels is None:
             labels = superpixels(edge_maps, gradient, config.superpixel_area, config.superpixel_level)
         graph = RegionGraph.of(labels, edge_maps)
-        merges, levels = host.run(merging.merge, graph.edges, graph.length, graph.strength.amax(1), graph.area, 0.0, 1)
+        merges, levels = host.run(
+            merging.merge, graph.edges, graph.length, graph.strength.amax(1), graph.area, 0.0, 1, None
+        )
         levels = levels.float().cummax(0).values  # rounding aside, they rise already
         return cls(
             pixels,
@@ -74,6 +76,12 @@ class Scene:
     def learned(self) -> Encoding:
         assert self.encoding is not None, "the model has no learned cues"
         return self.encoding
+
+    def to(self, device: torch.device) -> "Scene":
+        """A copy on `device`, less its encoding."""
+        graph = {name: value.to(device) for name, value in self.tensors()["graph"].items()}
+        own = {name: value.to(device) for name, value in self.tensors().items() if name != "graph"}
+        return Scene(graph=RegionGraph(**graph), **own)
 
     def tensors(self) -> dict[str, Any]:
         """The scene as plain containers, less its encoding."""

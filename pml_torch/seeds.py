@@ -68,7 +68,9 @@ def crossing_cost(scene: Scene) -> Tensor:
 
 
 def location_seeds(scene: Scene, count: int | None) -> Seeds:
-    """`count` seeds spread over the likely objects, or with None one on every superpixel."""
+    """`count` seeds spread over the likely objects, with None one on every superpixel, and with 0 a blank one."""
+    if count == 0:
+        return Seeds.at(scene, torch.full((1,), -1, device=scene.ucm.device))
     if count is None:
         return Seeds.at(scene, torch.arange(len(scene.graph), device=scene.ucm.device))
     weight = scene.graph.area.sqrt()

@@ -40,9 +40,11 @@ def box(text: str) -> tuple[float, float, float, float]:
 
 def _add_model_options(parser: Parser) -> None:
     parser.add_argument(
-        "--model", default="default", metavar="NAME_OR_PATH", help="default, fast, fine, or a model file"
+        "--model", default="default", metavar="NAME_OR_PATH", help="default, fast, fine, paper, or a model file"
     )
-    parser.add_argument("--ranker", metavar="NAME", help="learned or closure, in place of the model's own")
+    parser.add_argument(
+        "--ranker", metavar="NAME", help="learned, closure, vgg or vgg-shared, in place of the model's own"
+    )
     parser.add_argument("--gpu", action="store_true", help="fail if there is no CUDA device (one is used if there is)")
     parser.add_argument("--workers", type=count, metavar="N", help="CPU threads for the cuts (default: one a core)")
     parser.add_argument(

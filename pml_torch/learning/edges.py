@@ -10,11 +10,29 @@ from torch import Tensor
 
 from pml_torch.learning.stage import Draws, GradientStage
 from pml_torch.learning.store import Store
-from pml_torch.learning.views import View, pad_target
+from pml_torch.learning.views import View
 from pml_torch.regions.edges import CONTOUR, OBJECT
 
 CROP = 256
 EDGE_WEIGHT = 3.0
+
+
+def random_crop(
+    maps: list[Tensor], strides: list[int], target: Tensor, side: int, random: np.random.Generator
+) -> tuple[list[Tensor], Tensor]:
+    """One square of a view's maps and of its `target` [h, w], which is -1 on the padding."""
+    height, width = (strides[0] * cells for cells in maps[0].shape[2:])
+    target, cell = F.pad(target, (0, width - target.shape[1], 0, height - target.shape[0]), value=-1), max(strides)
+    # A start that may fall outside the image and is pulled back shows the borders their share of the time.
+    top, left = (
+        cell * int(np.clip(random.integers(-2, room + 3), 0, room))
+        for room in (max(0, length - side) // cell for length in (height, width))
+    )
+    crops = [
+        feature_map[..., top // stride : (top + side) // stride, left // stride : (left + side) // stride].float()
+        for feature_map, stride in zip(maps, strides)
+    ]
+    return crops, target[top : top + side, left : left + side]
 
 
 class EdgeCrops(Draws):
@@ -25,19 +43,9 @@ class EdgeCrops(Draws):
         self.one_kind = len({view.sample.has_objects for view in views}) == 1
 
     def example(self, view: View, random: np.random.Generator) -> tuple[list[Tensor], Tensor, list[int]]:
-        maps, cell = self.maps[view], max(self.strides)
-        target = pad_target(self.targets[view], (2 * maps[0].shape[2], 2 * maps[0].shape[3]))
-        # A start that may fall outside the image and is pulled back shows the borders their share of the time.
-        top, left = (
-            cell * int(np.clip(random.integers(-2, max(0, side - CROP) // cell + 3), 0, max(0, side - CROP) // cell))
-            for side in target.shape
-        )
-        crops = [
-            feature_map[..., top // stride : (top + CROP) // stride, left // stride : (left + CROP) // stride].float()
-            for feature_map, stride in zip(maps, self.strides)
-        ]
+        crops, target = random_crop(self.maps[view], self.strides, self.targets[view], CROP, random)
         channels = [CONTOUR, OBJECT] if self.one_kind else [OBJECT if view.sample.has_objects else CONTOUR]
-        return crops, target[top : top + CROP, left : left + CROP].float(), channels
+        return crops, target.float(), channels
 
 
 class EdgeStage(GradientStage):

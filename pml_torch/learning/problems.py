@@ -47,7 +47,8 @@ class Problems(Sequence[Problem]):
         unary = area.new_zeros(len(model.energy.names), 0, len(area))
         if len(shares):
             places = torch.multinomial(seed_weights(shares * area, area).cpu(), 1, generator=generator)[:, 0]
-            unary = model.energy.unary_features(scene, model.believed(scene, Seeds.at(scene, places.to(area.device))))
+            seeds = Seeds.at(scene, places.to(area.device))
+            unary = model.energy.unary_features(scene, model.believed(scene, seeds))
         if len(shares) and model.config.mixture_components:
             colours = colour_seeds(scene, model.config.mixture_components)
             assert colours.colour_odds is not None

@@ -1,8 +1,9 @@
 """A training run: every stage that a model needs, in order."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,23 +15,16 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from pml_torch import checkpoint
 from pml_torch.config import ModelConfig
 from pml_torch.data import splits
-from pml_torch.data.sample import Sample
 from pml_torch.energy import import_cues
 from pml_torch.errors import InputError
 from pml_torch.files import atomic_write
 from pml_torch.learning import processes
 from pml_torch.learning.cache import Cache
-from pml_torch.learning.edges import EdgeStage
-from pml_torch.learning.pml import ParametricMinLoss
-from pml_torch.learning.problems import Problems
-from pml_torch.learning.ranker import RankerStage
-from pml_torch.learning.regions import RegionStage
+from pml_torch.learning.schedule import Schedule
 from pml_torch.learning.settings import SETTINGS_FILE
-from pml_torch.learning.stage import Stage
 from pml_torch.learning.store import Store
 from pml_torch.learning.survey import Survey
 from pml_torch.learning.validation import validate
-from pml_torch.learning.views import View, views_of
 from pml_torch.proposer import Proposer
 
 
@@ -59,20 +53,23 @@ def train(settings: dict[str, Any], resumed: bool = False) -> Path:
         with atomic_write(out / SETTINGS_FILE) as file:
             file.write(yaml.safe_dump(settings, sort_keys=False).encode())
     logger = TensorBoardLogger(out, "tensorboard", "", default_hp_metric=False)
-    val_samples = [sample for sample in val_samples if sample.has_objects][: settings["val_images"]]
+    val_samples = val_samples[: settings["val_images"]]
     if settings["init"] and settings["validate_first"] and val_samples:
         say("Before training:", validate(original, val_samples, fabric, logger, 0)[1])
     del original
 
     store = Store(Cache(Path(settings["cache"]).expanduser()), model, fabric)
-    for stage in _stages(store, survey.keep(train_samples), settings):
-        processes.fit(stage, fabric, devices, out, logger)
+    fit = partial(processes.fit, fabric=fabric, devices=devices, out=out, logger=logger)
+    Schedule(store, survey.keep(train_samples), settings).run(fit)
     if fabric.is_global_zero:
         checkpoint.save(model, out / "model.pt")
         with atomic_write(out / "images.txt") as file:
             file.write("".join(f"{sample.name}\n" for sample in survey.keep(train_samples)).encode(errors="replace"))
     say("\nCue weights:", ", ".join(f"{name} {weight:.3g}" for name, weight in model.cue_weights.items()))
     figures: dict[str, float] = {}
+    if model.config.ranker == "vgg" and fabric.device.type == "cpu":
+        say("Validating with the closure ranker: VGG would take minutes an image.")
+        model.config.ranker = "closure"
     if val_samples:
         figures, text = validate(model, val_samples, fabric, logger, 1)
         say("After training:", text)
@@ -121,42 +118,8 @@ def _build(settings: dict[str, Any], survey: Survey | None) -> Proposer:
             raise InputError(f"init={settings['init']} has other backbones: choose its model= too, or init=null")
         known = dict(zip(start["config"]["cues"], start["state"]["energy.weights"].tolist()))
         weights = torch.tensor([known.get(name, 0.0) for name in names], dtype=torch.float64)
-        model.load_state_dict(start["state"] | {"energy.weights": weights}, strict=False)
+        state = start["state"] | {"energy.weights": weights}
+        if (start["config"].get("hierarchy") or {}).get("classifier") != (config.hierarchy or {}).get("classifier"):
+            state = {key: value for key, value in state.items() if not key.startswith("segmenter.classifier.")}
+        model.load_state_dict(state, strict=False)
     return model
-
-
-def _stages(store: Store, samples: list[Sample], settings: dict[str, Any]) -> Iterator[Stage]:
-    """Each stage is built only once the one before is trained, since it reads that one's outputs."""
-    model = store.model
-    # The cue weights and the ranker must see the heads' errors on new images, so some images are kept for them.
-    early, late = splits.split_off(samples, settings["held_out"], "held")
-
-    def options(stage: str) -> dict[str, Any]:
-        return settings[stage] | {"seed": settings["seed"], "loaders": settings["trainer"]["loaders"]}
-
-    def views(chosen: list[Sample], stage: str) -> list[View]:
-        # A large set is not cached beyond what the stage will draw. `split_off` has shuffled it.
-        own = settings[stage]
-        needed = chosen[: own["images"] if stage == "learner" else own["steps"] * own["batch"]]
-        return [view for sample in needed for view in views_of(sample, sample.truth(), model.config, own["scales"])]
-
-    def with_objects(chosen: list[Sample]) -> list[Sample]:
-        return [sample for sample in chosen if sample.has_objects] or [
-            sample for sample in samples if sample.has_objects
-        ]
-
-    if settings["edges"]["steps"]:
-        yield EdgeStage(store, views(early, "edges"), options("edges"))
-    if not with_objects(samples):
-        return
-    if model.regions and settings["regions"]["steps"]:
-        yield RegionStage(store, views(with_objects(early), "regions"), options("regions"))
-    if settings["learner"]["rounds"]:
-        problems = Problems(store, views(with_objects(late), "learner"))
-        if problems.skipped():
-            store.fabric.print(
-                f"\nThe cue weights skip {problems.skipped()} object(s) that fill no superpixel by half."
-            )
-        yield ParametricMinLoss(model, problems, settings["learner"])
-    if settings["ranker"]["steps"]:
-        yield RankerStage(store, views(with_objects(late), "ranker"), options("ranker"))

@@ -9,8 +9,12 @@ SETTINGS_FILE = "config.yaml"
 
 # By the last part of a setting's name: its type, and its least and greatest value.
 LIMITS: dict[tuple[str, ...], tuple[type, float, float]] = {
-    ("devices", "num_nodes", "batch", "tiles", "seed_count", "train_images"): (int, 1, 1e9),
-    ("steps", "rounds", "loaders", "seed", "val_images", "mixture_components"): (int, 0, 2**32),
+    ("devices", "num_nodes", "batch", "tiles", "train_images", "samples", "rerank_pairs"): (int, 1, 1e9),
+    ("steps", "rounds", "loaders", "seed", "val_images", "mixture_components", "seed_count", "rerank_from"): (
+        int,
+        0,
+        2**32,
+    ),
     ("min_side", "max_side"): (int, 32, 4096),
     ("rate", "C", "superpixel_area", "tolerance"): (float, 1e-12, 1e30),
     ("decay", "area_step", "diversity"): (float, 0, 100),

@@ -66,6 +66,14 @@ class Store:
     def edge_targets(self, views: list[View]) -> Table:
         return self.fill(Table(self.cache, "edge-targets", None), views, edge_target)
 
+    def partitions(self, views: list[View]) -> Table:
+        """int16 [annotators, h, w]."""
+
+        def compute(view: View) -> Tensor:
+            return torch.tensor(np.stack([view.warp(labels) for labels in view.sample.truth().partitions])).short()
+
+        return self.fill(Table(self.cache, "partitions", None), views, compute)
+
     def scenes(self, views: list[View]) -> Table:
         """Each view's `scene`, its objects' `overlap` with the superpixels, and the superpixels' `known` area."""
         model, maps = self.model, self.maps(views)

@@ -9,7 +9,9 @@ from tqdm import tqdm
 
 from pml_torch.data.sample import Sample, Truth
 from pml_torch.formats.picture import overlay
+from pml_torch.host import to_numpy
 from pml_torch.images import as_image, read_image
+from pml_torch.metrics.partitions import Benchmark, measure
 from pml_torch.metrics.recall import Recall, overlaps
 from pml_torch.proposals import Proposals
 from pml_torch.proposer import Proposer
@@ -21,26 +23,33 @@ PICTURES = 4
 def validate(
     model: Proposer, samples: list[Sample], fabric: Fabric, logger: Any, step: int
 ) -> tuple[dict[str, float], str]:
-    """ABO and AR at each of `KS`, by name and as a line of text."""
+    """ABO and AR at each of `KS`, or F_op where the labels are partitions: by name, and as a line of text."""
     model.to(fabric.device)
-    recall = Recall(KS)
+    recall, benchmark = Recall(KS), Benchmark()
     mine = samples[fabric.global_rank :: fabric.world_size]
     for index, sample in enumerate(
         tqdm(mine, "validating", unit="image", disable=not fabric.is_global_zero, leave=False)
     ):
         truth = sample.truth()
         pixels = read_image(sample.path, truth.size)
+        if truth.partitions:
+            benchmark.images.append(measure(to_numpy(model.hierarchy(as_image(pixels)).ucm2), truth.partitions))
+            continue
         proposals = model.propose(as_image(pixels), max(KS)).to("cpu")
         iou = overlaps(proposals.rles(), truth)
         recall.add(iou)
         if index < PICTURES and iou.size and fabric.is_global_zero:
             picture = _comparison(pixels, truth, proposals, iou.argmax(axis=0).tolist())
             logger.experiment.add_image(f"truth | best matches | top ranks/{index}", picture, step, dataformats="HWC")
-    recall.rows = [row for rank in range(fabric.world_size) for row in fabric.broadcast(recall.rows, rank)]
-    if not len(recall.best):
+    for rows in (recall.rows, benchmark.images):
+        rows[:] = [row for rank in range(fabric.world_size) for row in fabric.broadcast(rows, rank)]
+    if benchmark.images:
+        figures = {f"F_op {scale}": value for scale, value in benchmark.figures()["F_op"].items()}
+    elif len(recall.best):
+        curves = recall.curves()
+        figures = {f"{name}@{k}": float(value) for name in ("ABO", "AR") for k, value in zip(KS, curves[name])}
+    else:
         return {}, "the validation images have no objects"
-    curves = recall.curves()
-    figures = {f"{name}@{k}": float(value) for name in ("ABO", "AR") for k, value in zip(KS, curves[name])}
     logged = {f"val/{name}": value for name, value in figures.items()}
     logger.log_metrics(logged, step)
     return logged, "  ".join(f"{name} {value:.3f}" for name, value in figures.items())

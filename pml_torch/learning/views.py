@@ -4,7 +4,6 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from scipy import ndimage
 from torch import Tensor
 
@@ -58,7 +57,7 @@ def edge_target(view: View) -> Tensor:
     """float16 [h, w]: the share of annotators who put a boundary beside each pixel, or -1 where that is unknown."""
     truth = view.sample.truth()
     if truth.partitions:
-        return torch.from_numpy(np.mean([_boundaries(view.warp(p)) for p in truth.partitions], axis=0)).half()
+        return torch.from_numpy(np.mean([outlines(view.warp(p)) for p in truth.partitions], axis=0)).half()
     labels = np.zeros(truth.size, np.int64)
     for index, mask in enumerate(truth.objects, start=1):
         inside = decode(mask)
@@ -67,15 +66,11 @@ def edge_target(view: View) -> Tensor:
     if unknown.any() and not unknown.all():
         distance, nearest = ndimage.distance_transform_edt(unknown, return_indices=True)
         labels, unknown = labels[tuple(nearest)], distance > VOID_BAND
-    return torch.from_numpy(np.where(view.warp(unknown), -1.0, _boundaries(view.warp(labels)))).half()
+    return torch.from_numpy(np.where(view.warp(unknown), -1.0, outlines(view.warp(labels)))).half()
 
 
-def _boundaries(labels: np.ndarray) -> np.ndarray:
+def outlines(labels: np.ndarray) -> np.ndarray:
     """The pixels on either side of a change of label."""
     cross = ndimage.generate_binary_structure(2, 1)
     labels = np.unique(labels, return_inverse=True)[1].reshape(labels.shape)
     return ndimage.morphological_gradient(labels, footprint=cross) > 0
-
-
-def pad_target(target: Tensor, size: tuple[int, int]) -> Tensor:
-    return F.pad(target, (0, size[1] - target.shape[1], 0, size[0] - target.shape[0]), value=-1)

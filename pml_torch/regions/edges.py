@@ -1,56 +1,20 @@
-"""The edge detector: a light top-down decoder of the backbone's maps."""
+"""The edge detector."""
 
-import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
+
+from pml_torch.regions.decoder import Decoder
 
 CONTOUR, OBJECT = 0, 1  # output channels: any boundary between regions, and the outline of an object
 WIDTHS = {32: 64, 16: 64, 8: 48, 4: 32, 2: 16}  # by stride
 DETAIL_STRIDE = 4
 
 
-class _Level(nn.Module):
-    def __init__(self, channels: list[int], width: int, next_width: int) -> None:
-        super().__init__()
-        self.laterals = nn.ModuleList(nn.Conv2d(count, width, 1) for count in channels)
-        self.mix = nn.Sequential(
-            nn.ReLU(),
-            nn.Conv2d(width, width, 3, padding=1),
-            nn.ReLU(inplace=True),
-            nn.Conv2d(width, width, 3, padding=1),
-        )
-        self.narrow = nn.Conv2d(width, next_width, 1)
-
-    def forward(self, maps: list[Tensor], coarser: Tensor | None) -> Tensor:
-        total = self.laterals[0](maps[0])
-        for lateral, feature_map in zip(list(self.laterals)[1:], maps[1:]):
-            total = total + lateral(feature_map)
-        if coarser is not None:
-            height, width = total.shape[-2:]
-            total = total + F.interpolate(coarser, scale_factor=2, mode="bilinear")[..., :height, :width]
-        return total + self.mix(total)
-
-
-class EdgeDetector(nn.Module):
+class EdgeDetector(Decoder):
     def __init__(self, channels: list[int], strides: list[int]) -> None:
-        super().__init__()
-        self.strides = sorted(set(strides), reverse=True)
-        self.inputs = [[i for i, own in enumerate(strides) if own == stride] for stride in self.strides]
-        widths = [WIDTHS[stride] for stride in self.strides] + [2 * 4]  # two channels of 2×2 pixels
-        self.levels = nn.ModuleList(
-            _Level([channels[i] for i in inputs], widths[k], widths[k + 1]) for k, inputs in enumerate(self.inputs)
-        )
-        # The typical size of each map's values, which training measures: backbones differ a hundredfold.
-        self.scales: Tensor
-        self.register_buffer("scales", torch.ones(len(channels)))
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        super().__init__(channels, strides, WIDTHS, outputs=2 * 4)  # two channels of 2×2 pixels
 
     def forward(self, maps: list[Tensor]) -> tuple[Tensor, Tensor]:
         """Edge logits [B, 2, H, W] of the padded image, and the decoder's own map at `DETAIL_STRIDE`."""
-        coarser, outputs = None, {}
-        level: _Level
-        for level, stride, inputs in zip(self.levels, self.strides, self.inputs):  # type: ignore[assignment]
-            outputs[stride] = level([maps[i] / self.scales[i] for i in inputs], coarser)
-            coarser = level.narrow(outputs[stride])
-        assert coarser is not None
-        return F.pixel_shuffle(coarser, 2) - 2, outputs[DETAIL_STRIDE]  # most pixels are not edges
+        folded, inner = self.decode(maps)
+        return F.pixel_shuffle(folded, 2) - 2, inner[DETAIL_STRIDE]  # most pixels are not edges

@@ -4,6 +4,8 @@ import heapq
 
 import numpy as np
 
+from pml_torch.hierarchy import linkage
+from pml_torch.hierarchy.linkage import Segments
 from pml_torch.jit import Array, Index, inline, kernel
 
 
@@ -17,12 +19,13 @@ def find(parent: Array, p: Index) -> Index:
 
 @kernel
 def merge(
-    edges: Array, length: Array, strength: Array, area: Array, size_power: float, keep: int
+    edges: Array, length: Array, strength: Array, area: Array, size_power: float, keep: int, learned: Segments | None
 ) -> tuple[Array, Array]:
     """Merge the cheapest adjacent pair until `keep` regions remain.
 
     A pair costs the mean strength of its boundary times its smaller area to the `size_power`. With power 0 the costs
-    never fall, so they are the levels of an ultrametric contour map.
+    never fall, so they are the levels of an ultrametric contour map. With `learned` segments, a pair costs their
+    dissimilarity instead, and the last merges are re-ranked.
 
     Returns the merges [k, 2] as (kept, absorbed) regions, and their costs [k].
     """
@@ -37,23 +40,34 @@ def merge(
     facing = np.full(n, -1)
 
     def cost(edge: int) -> float:
+        if learned is not None:
+            return linkage.dissimilarity(learned, ends[2 * edge], ends[2 * edge + 1], edge, lengths[edge], areas)
         return totals[edge] / lengths[edge] * min(size_factor[ends[2 * edge]], size_factor[ends[2 * edge + 1]])
 
-    heap = [(cost(edge), edge) for edge in range(len(edges))]
+    if learned is not None:
+        linkage.start(learned)
+    queued = np.empty(len(edges))  # the key of each edge's valid heap entry
+    for edge in range(len(edges)):
+        queued[edge] = cost(edge)
+    heap = [(queued[edge], edge) for edge in range(len(edges))]
     heapq.heapify(heap)
-    queued = np.array([cost(edge) for edge in range(len(edges))])  # the key of each edge's valid heap entry
     merges, costs, count = np.empty((n, 2), np.int64), np.empty(n), 0
     while heap and n - count > keep:
         key, edge = heapq.heappop(heap)
         if lengths[edge] == 0 or key != queued[edge]:
             continue
-        if cost(edge) > key:  # costs that rose are refreshed only when they surface
+        if learned is not None:
+            if n - count <= learned.rerank_from:
+                edge = _reranked(learned, edge, heap, queued, ends, lengths, areas)
+        elif cost(edge) > key:  # costs that rose are refreshed only when they surface
             queued[edge] = cost(edge)
             heapq.heappush(heap, (queued[edge], edge))
             continue
         kept, absorbed = ends[2 * edge], ends[2 * edge + 1]
-        merges[count, 0], merges[count, 1], costs[count] = kept, absorbed, key
+        merges[count, 0], merges[count, 1], costs[count] = kept, absorbed, queued[edge]
         count += 1
+        if learned is not None:
+            linkage.join(learned, kept, absorbed, lengths[edge], areas)
         lengths[edge] = 0
         areas[kept] += areas[absorbed]
         size_factor[kept] = areas[kept] ** size_power
@@ -73,13 +87,41 @@ def merge(
                 totals[twin] += totals[own]
                 lengths[twin] += lengths[own]
                 lengths[own] = 0
-                if cost(twin) < queued[twin]:
+                if learned is not None:
+                    linkage.join_boundaries(learned, twin, own)
+                elif cost(twin) < queued[twin]:
                     queued[twin] = cost(twin)
                     heapq.heappush(heap, (queued[twin], twin))
         newest[kept] = joined
         while joined >= 0:
+            if learned is not None:  # every pair of the new segment may have changed either way
+                queued[joined // 2] = cost(joined // 2)
+                heapq.heappush(heap, (queued[joined // 2], joined // 2))
             facing[ends[joined ^ 1]], joined = -1, older[joined]
     return merges[:count], costs[:count]
+
+
+@kernel
+def _reranked(
+    learned: Segments, cheapest: int, heap: list, queued: Array, ends: Array, lengths: Array, areas: Array
+) -> int:
+    """Of the few cheapest pairs, the one that is best once its silhouette counts too. The others stay queued."""
+    shortlist = [cheapest]
+    while heap and len(shortlist) < learned.rerank_pairs:
+        key, edge = heapq.heappop(heap)
+        if lengths[edge] > 0 and key == queued[edge] and edge not in shortlist:
+            shortlist.append(edge)
+    best, highest = cheapest, -np.inf
+    for edge in shortlist:
+        a, b, around = ends[2 * edge], ends[2 * edge + 1], np.zeros(len(areas), np.bool_)
+        for half in range(len(ends)):
+            if lengths[half // 2] > 0 and half // 2 != edge and (ends[half] == a or ends[half] == b):
+                around[ends[half ^ 1]] = True
+        merit = linkage.SILHOUETTE_WEIGHT * linkage.silhouette(learned, a, b, around, areas) - queued[edge]
+        if merit > highest:
+            best, highest = edge, merit
+        heapq.heappush(heap, (queued[edge], edge))
+    return best
 
 
 @kernel

@@ -34,5 +34,5 @@ def superpixels(edge_maps: Tensor, gradient: Tensor, mean_area: float, level: fl
 def _coarsen(labels: Array, strength: Array, size_power: float, keep: int, highest_cost: float) -> Array:
     edges, length, mean = boundaries(labels, strength[None])
     area = np.bincount(labels.ravel()).astype(np.float32)
-    merges, costs = merging.merge(edges, length, mean[:, 0].copy(), area, size_power, keep)
+    merges, costs = merging.merge(edges, length, mean[:, 0].copy(), area, size_power, keep, None)
     return merging.groups(merges[: np.searchsorted(costs, highest_cost, side="right")], len(area))[labels]

@@ -1,0 +1,1 @@
+"""Hierarchical segmentation from learned region representations (Isaacs, Shayer and Lindenbaum)."""

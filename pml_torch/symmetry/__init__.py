@@ -1,0 +1,1 @@
+"""Curved symmetric parts, after the deformable-disc detector of Lee, Fidler and Dickinson."""
