@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import timm
 import torch
 import torch.nn.functional as F
@@ -11,8 +12,10 @@ from huggingface_hub import hf_hub_download
 from torch import Tensor, nn
 
 from pml_torch.errors import InputError
+from pml_torch.host import to_device
 
 CELL = 16  # images are padded to whole cells, and a transformer sees one token a cell
+IMAGENET_STATISTICS = np.array([[123.675, 116.28, 103.53], [58.395, 57.12, 57.375]], np.float32)
 FOLDER_VARIABLE = "PML_BACKBONE_DIR"
 
 
@@ -38,7 +41,7 @@ def pretrained(name: str, revision: str, folder: str | os.PathLike | None, **opt
 
 def normalise(images: Tensor) -> Tensor:
     """uint8 [B, 3, H, W] to the ImageNet statistics that the pretrained networks expect."""
-    mean, std = torch.tensor([[123.675, 116.28, 103.53], [58.395, 57.12, 57.375]], device=images.device)
+    mean, std = to_device(IMAGENET_STATISTICS, images.device)
     return ((images - mean[:, None, None]) / std[:, None, None]).contiguous(memory_format=torch.channels_last)
 
 
@@ -83,5 +86,8 @@ class Backbone(Frozen):
             if hasattr(network, "patch_embed"):
                 size = [side // CELL * network.patch_embed.patch_size[0] for side in padded.shape[-2:]]
                 inputs = F.interpolate(padded, size, mode="bilinear")
-            maps += network.forward_intermediates(inputs, layers, norm=True, stop_early=True, intermediates_only=True)
-        return [feature_map.contiguous(memory_format=torch.channels_last) for feature_map in maps]
+            with torch.autocast(images.device.type, torch.float16, enabled=images.is_cuda):
+                maps += network.forward_intermediates(
+                    inputs, layers, norm=True, stop_early=True, intermediates_only=True
+                )
+        return [feature_map.float().contiguous(memory_format=torch.channels_last) for feature_map in maps]

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from pml_torch.cues import grouping, seeded, symmetry
 from pml_torch.cues.contract import Cue
-from pml_torch.cuts.solve import parametric_min_cut
 from pml_torch.errors import InputError
+from pml_torch.host import to_host
 from pml_torch.scene import Scene
 from pml_torch.seeds import Seeds
 
@@ -57,15 +57,19 @@ class Energy(nn.Module):
     def edge_weights(self, scene: Scene) -> Tensor:
         return self.weights.float() @ self.pairwise_features(scene)
 
-    def cut(self, scene: Scene, edge_weights: Tensor, seeds: Seeds, workers: int | None, solver: str) -> Tensor:
-        """Each seed's thresholds [S, n], with its points pinned."""
-        unary = torch.tensordot(self.weights.float(), self.unary_features(scene, seeds), 1)
-        unary.masked_fill_(seeds.positive, -torch.inf).masked_fill_(seeds.negative, torch.inf)
+    def unary(self, scene: Scene, seeds: Seeds) -> Tensor:
+        """[S, n], with each seed's points pinned."""
+        total = torch.zeros_like(seeds.positive, dtype=torch.float32)
+        for cue, weight in zip(self._cues(), self.weights.float()):
+            if (term := cue.unary(scene, seeds)) is not None:
+                total.addcmul_(term, weight)
+        return total.masked_fill_(seeds.positive, -torch.inf).masked_fill_(seeds.negative, torch.inf)
+
+    def lambda_range(self, seeds: Seeds) -> tuple[float, float]:
         low, high = LAMBDA_RANGE
         if seeds.belief is not None and "same_object" in self.names:
-            low = max(low, (LEAST_BELIEF - 1) * float(self.weights[self.names.index("same_object")])) or low
-        graph = scene.graph
-        return parametric_min_cut(graph.edges, edge_weights, unary, graph.area, (low, high), workers, solver)
+            low = max(low, (LEAST_BELIEF - 1) * float(to_host(self.weights)[self.names.index("same_object")])) or low
+        return low, high
 
     def _cues(self) -> list[Cue]:
         return [cue for cue in self.cues.values() if isinstance(cue, Cue)]

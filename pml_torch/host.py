@@ -16,12 +16,22 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+def to_host(tensor: Tensor) -> Tensor:
+    """Every wait for the device goes through here. It waits for this thread's stream alone."""
+    if not tensor.is_cuda:
+        return tensor.detach().contiguous().cpu()
+    return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=True).copy_(tensor.detach())
+
+
 def to_numpy(tensor: Tensor) -> np.ndarray:
-    return tensor.detach().contiguous().cpu().numpy()
+    return to_host(tensor).numpy()
 
 
-def to_device(array: np.ndarray, device: torch.device) -> Tensor:
-    return torch.from_numpy(array).to(device)
+def to_device(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
+    tensor = torch.from_numpy(values) if isinstance(values, np.ndarray) else values
+    if device.type == "cuda" and tensor.is_cpu:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 def run(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -61,3 +71,11 @@ def map_rows(function: Callable[[slice], Result], rows: int, workers: int | None
         return [function(slice(0, rows))]
     size = -(-rows // (4 * count))
     return pool_map(function, [slice(start, start + size) for start in range(0, rows, size)], count)
+
+
+def map_images(function: Callable[..., Result], *columns: Iterable[Any], workers: int | None) -> list[Result]:
+    """Call `function(*row, workers)` for each image. Many images get a worker each, and a single one gets them all."""
+    rows = list(zip(*columns, strict=True))
+    if len(rows) == 1:
+        return [function(*rows[0], workers)]
+    return pool_map(lambda row: function(*row, 1), rows, workers)

@@ -58,6 +58,15 @@ def read_image(image: ImageLike, annotated_size: tuple[int, int] | None = None) 
     return torch.from_numpy(np.require(pixels, requirements=["C", "W"])).permute(2, 0, 1)
 
 
+def read_labels(path: Path) -> tuple[np.ndarray, bool]:
+    """int64 [H, W], a number for each value or colour and 0 for black or transparent; and whether it has a palette."""
+    with open_image(path) as image:
+        if len(image.getbands()) == 1:
+            return np.asarray(image).astype(np.int64), image.mode == "P"
+        red, green, blue, alpha = np.moveaxis(np.asarray(image.convert("RGBA")).astype(np.int64), -1, 0)
+    return (red << 16 | green << 8 | blue) * (alpha > 0), False
+
+
 def as_image(pixels: Tensor) -> Image.Image:
     """uint8 [3, H, W] as a PIL image, whose layout is never ambiguous."""
     return Image.fromarray(to_numpy(pixels.permute(1, 2, 0)))

@@ -9,6 +9,8 @@ from torch import Tensor
 from torchvision.ops import box_iou
 
 from pml_torch import candidates
+from pml_torch.cues.grouping import contour_gap
+from pml_torch.cuts.solve import parametric_min_cut
 from pml_torch.errors import InputError
 from pml_torch.proposals import Proposals
 from pml_torch.ranking.closure import closure_quality
@@ -39,8 +41,9 @@ class PreparedImage:
         model, scene, graph = self.model, self.scene, self.scene.graph
         with model.inference():
             seed = model.believed(scene, self._seed(points, negative_points, box))
-            thresholds = model.energy.cut(scene, self._edge_weights, seed, 1, model.solver)
-            members = candidates.nested_cuts(thresholds[0], graph.area, AREA_STEP)
+            unary, span = model.energy.unary(scene, seed)[0], model.energy.lambda_range(seed)
+            thresholds = parametric_min_cut(graph.edges, self._edge_weights, unary, graph.area, span, 1, model.solver)
+            members = candidates.nested_cuts(thresholds, graph.area, AREA_STEP)
             members = members[candidates.distinct(members, self._area, largest_share=1)]
             quality = self._quality(seed, members)
             rows, scores = select(members, graph.area, graph.boxes, quality, len(members), DIVERSITY)
@@ -50,7 +53,7 @@ class PreparedImage:
         """The IoU to expect under the region network's belief, tempered by the fit to a box."""
         graph = self.scene.graph
         if seed.belief is None:
-            quality = closure_quality(self.scene, members, 1)
+            quality = closure_quality(graph, contour_gap(self.scene), members, 1)
         else:
             believed = seed.belief[0].sigmoid() * graph.area
             shared, area = (members.float() @ torch.stack([believed, graph.area], 1)).T
@@ -86,7 +89,7 @@ class PreparedImage:
                 marks[side, 0, superpixel] = True
         corners = torch.tensor([[x1 / width, y1 / height, x2 / width, y2 / height]], device=device).clamp(0, 1)
         working = torch.tensor(self.scene.graph.labels.shape[::-1] * 2, device=device)
-        return Seeds(marks[0], marks[1], corners * working * len(boxes))
+        return Seeds(marks[0], marks[1], corners * working * len(boxes), prompted=True)
 
 
 def _rows(values: Any, length: int, what: str) -> list[list[float]]:

@@ -2,17 +2,20 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import asdict
+from functools import partial
 from typing import Any, overload
 
 import torch
 from torch import Tensor, nn
 
-from pml_torch import candidates, host, tiling
+from pml_torch import batching, candidates, host
 from pml_torch.backbone import Backbone, Frozen
 from pml_torch.config import ModelConfig
 from pml_torch.cues.contract import Cue
+from pml_torch.cues.grouping import contour_gap
+from pml_torch.cuts.solve import parametric_min_cut
 from pml_torch.energy import Energy
 from pml_torch.errors import InputError
 from pml_torch.hierarchy.segmenter import Segmenter
@@ -27,7 +30,8 @@ from pml_torch.ranking.ordering import select
 from pml_torch.region_network import RegionNetwork
 from pml_torch.regions import merging
 from pml_torch.regions.edges import DETAIL_STRIDE, WIDTHS, EdgeDetector
-from pml_torch.regions.resampling import resize_labels
+from pml_torch.regions.graph import RegionGraph
+from pml_torch.request import Request
 from pml_torch.scene import Scene
 from pml_torch.seeds import Seeds, colour_seeds, location_seeds
 from pml_torch.tiling import Pool
@@ -47,6 +51,7 @@ class Proposer(nn.Module):
             raise InputError(f"the ranker must be one of {', '.join(RANKERS)}, not {config.ranker!r}")
         self.config = config
         self.workers: int | None = None  # threads of the CPU pool; by default, as many as torch uses
+        self.batch_size: int | None = None  # images worked together; by default 32 on a GPU and 1 on a CPU
         self.solver = "numba"
         self.backbone = Backbone(config.backbones, backbone_dir)
         self.edges = EdgeDetector(self.backbone.channels, self.backbone.strides)
@@ -68,64 +73,97 @@ class Proposer(nn.Module):
         """Each cue's name and its learned weight."""
         return dict(zip(self.energy.names, self.energy.weights.tolist()))
 
-    @overload
-    def propose(self, image: ImageLike, top_k: int = ...) -> Proposals: ...
+    @property
+    def batches(self) -> bool:
+        """Whether images can share a scene. Colour seeds, the symmetry detector and users' cues take one at a time."""
+        return not (self.config.mixture_components or "symmetry" in self.energy.names or self.energy.is_custom)
 
     @overload
-    def propose(self, image: list[Any] | tuple[Any, ...], top_k: int = ...) -> list[Proposals]: ...
+    def propose(self, image: ImageLike, top_k: int = ..., superpixels: Any = ...) -> Proposals: ...
 
-    def propose(self, image: Any, top_k: int = 1000) -> Proposals | list[Proposals]:
-        """At most `top_k` masks for a path, PIL image, array or tensor; or a list of results for a list of them."""
+    @overload
+    def propose(
+        self, image: list[Any] | tuple[Any, ...], top_k: int = ..., superpixels: Any = ...
+    ) -> list[Proposals]: ...
+
+    def propose(self, image: Any, top_k: int = 1000, superpixels: Any = None) -> Proposals | list[Proposals]:
+        """At most `top_k` masks for a path, PIL image, array or tensor; or a list of results for a list of them.
+
+        `superpixels` replaces the model's own: a label map [H, W], a `ucm2` or a file of either, one for each image.
+        """
         check_top_k(top_k)
-        if isinstance(image, list | tuple):
-            return [self.propose(one, top_k) for one in image]
-        pixels = read_image(image)
-        with self.inference():
-            return self.order(self.pool(pixels), (pixels.shape[1], pixels.shape[2]), top_k)
+        if not isinstance(image, list | tuple):
+            return self.propose([image], top_k, [superpixels])[0]
+        given = [None] * len(image) if superpixels is None else superpixels
+        if not isinstance(given, list | tuple) or len(given) != len(image):
+            raise InputError("a list of images needs a list of superpixels of the same length")
+        results = []
+        readers = (partial(Request.of, one, self.config, own) for one, own in zip(image, given))
+        with closing(batching.stream(self, readers, top_k)) as stream:
+            for result in stream:
+                if isinstance(result, InputError):
+                    raise result
+                results.append(result.to(self.device))
+        return results
 
     def prepare(self, image: ImageLike) -> PreparedImage:
         """Do the work that every prompt on this image shares."""
         pixels = read_image(image)
         with self.inference():
-            return PreparedImage(self, self.observe(pixels), (pixels.shape[1], pixels.shape[2]))
+            return PreparedImage(self, self.observe(pixels)[0], (pixels.shape[1], pixels.shape[2]))
 
     def hierarchy(self, image: ImageLike) -> Hierarchy:
         """Nested segmentations of an image: the learned ones if the model has that head, and else its plain UCM."""
-        original = read_image(image)
+        pixels = read_image(image)
         with self.inference():
-            pixels = resize(original, self.config.working_size(*original.shape[1:])).to(self.device)
-            maps = self.backbone(pixels[None])
-            scene = self.encoded(self.scene(pixels, maps))
+            scene, maps = self.observe(pixels)
             merges, levels = self.segmenter(scene, maps) if self.segmenter else (scene.merges, scene.levels)
-            return Hierarchy.at_size(scene.graph.labels, merges, levels, (original.shape[1], original.shape[2]))
+            return Hierarchy.at_size(scene.graph.labels, merges, levels, (pixels.shape[1], pixels.shape[2]))
 
     def forward(self, image: Any, top_k: int = 1000) -> Proposals | list[Proposals]:
         return self.propose(image, top_k)
 
     @contextmanager
-    def inference(self) -> Iterator[None]:
-        """No gradients, dropout or autocast, whatever mode a module that holds this one is in."""
+    def evaluating(self) -> Iterator[None]:
+        """No dropout, whatever mode a module that holds this one is in."""
         was_training = self.training
         try:
-            with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
-                if was_training:
-                    self.eval()
-                yield
+            if was_training:
+                self.eval()
+            yield
         finally:
             if was_training:
                 self.train()
 
-    def observe(self, pixels: Tensor) -> Scene:
-        """The scene of uint8 pixels [3, H, W], at their working size."""
-        pixels = resize(pixels, self.config.working_size(*pixels.shape[1:])).to(self.device)
-        return self.encoded(self.scene(pixels, self.backbone(pixels[None])))
+    @contextmanager
+    def inference(self) -> Iterator[None]:
+        """`evaluating`, and in this thread no gradients or autocast."""
+        with self.evaluating(), torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+            yield
 
-    def scene(self, pixels: Tensor, maps: list[Tensor]) -> Scene:
+    def observe(self, pixels: Tensor) -> tuple[Scene, list[Tensor]]:
+        """The scene and the backbone's maps of one image's uint8 pixels [3, H, W], at their working size."""
+        batch = resize(pixels, self.config.working_size(*pixels.shape[1:]))[None].to(self.device)
+        maps = self.backbone(batch)
+        return self.encoded(next(self.scenes(batch, maps))[1]), maps
+
+    def pools(self, pixels: Tensor, labels: Tensor | None = None) -> list[Pool]:
+        """The scored candidates of each of a batch of uint8 images [B, 3, H, W], on the CPU."""
+        pixels, found = host.to_device(pixels, self.device), {}
+        for chosen, scene in self.scenes(pixels, self.backbone(pixels), labels):
+            found |= dict(zip(chosen, self.score(scene, *self.candidates(self.encoded(scene)))))
+        return [found[index] for index in range(len(pixels))]
+
+    def scenes(
+        self, pixels: Tensor, maps: list[Tensor], labels: Tensor | None = None
+    ) -> Iterator[tuple[list[int], Scene]]:
+        """As `Scene.batches`."""
         logits, detail = self.edges(maps)
-        edge_maps = logits[0, :, : pixels.shape[1], : pixels.shape[2]].sigmoid()
-        scaled = [(feature_map[0] / scale) for feature_map, scale in zip(maps[1:], self.edges.scales[1:])]
-        pooled = [(detail[0] / detail.std().clamp_min(1e-3), DETAIL_STRIDE), *zip(scaled, self.backbone.strides[1:])]
-        return Scene.of(pixels, edge_maps, pooled, self.config)
+        edge_maps = logits[..., : pixels.shape[2], : pixels.shape[3]].sigmoid()
+        scaled = [feature_map / scale for feature_map, scale in zip(maps[1:], self.edges.scales[1:])]
+        detail = detail / detail.std((1, 2, 3), keepdim=True).clamp_min(1e-3)
+        pooled = [(detail, DETAIL_STRIDE), *zip(scaled, self.backbone.strides[1:])]
+        return Scene.batches(pixels, edge_maps, pooled, self.config, self.workers, labels)
 
     def encoded(self, scene: Scene) -> Scene:
         scene.encoding = self.regions.encode(scene) if self.regions else None
@@ -135,71 +173,51 @@ class Proposer(nn.Module):
         seeds.belief = self.regions(scene, seeds, self.workers)[-1] if self.regions else None
         return seeds
 
-    def cut(self, scene: Scene, families: list[Seeds]) -> Tensor:
-        """The masks bool [C, n] from the cuts of each family of seeds, repeats included."""
-        edge_weights, step, whole = self.energy.edge_weights(scene), self.config.area_step, self.config.whole_cuts
-        members = []
-        for seeds in families:
-            thresholds = self.energy.cut(scene, edge_weights, seeds, self.workers, self.solver)
-            members.append(candidates.from_cuts(scene.graph, thresholds, seeds.positive, step, whole, self.workers))
-        return torch.cat(members)
-
-    def candidates(self, scene: Scene) -> tuple[Seeds, Tensor]:
-        """The location seeds, and the pruned masks bool [C, n] of all seeds."""
+    def candidates(self, scene: Scene) -> tuple[Seeds, list[Tensor]]:
+        """The location seeds, and for each image the pruned masks bool [C, n] of all its seeds, on the CPU."""
         config, graph = self.config, scene.graph
-        seeds = self.believed(scene, location_seeds(scene, config.seed_count))
-        colours = [colour_seeds(scene, config.mixture_components)] if config.mixture_components else []
-        members = self.cut(scene, [seeds, *colours])
-        if config.hierarchy_candidates:
-            members = torch.cat([members, host.run(merging.merged_regions, scene.merges)])
-        members = members[candidates.distinct(members, graph.area)]
-        if config.cluster_overlap < 1:
-            closure = closure_quality(scene, members, self.workers)
-            members = members[
-                select(members, graph.area, graph.boxes, closure, len(members), 0, config.cluster_overlap)[0]
-            ]
-        return seeds, members
+        seeds = self.believed(scene, location_seeds(scene, config.seed_count, self.workers))
+        families = [seeds, *([colour_seeds(scene, config.mixture_components)] if config.mixture_components else [])]
+        spans = [self.energy.lambda_range(family) for family in families]
+        unaries = zip(*(graph.split_nodes(self.energy.unary(scene, family)) for family in families))
+        on_edges = graph.split_pairs(torch.stack([self.energy.edge_weights(scene), contour_gap(scene)], 1))
+        merges = host.to_host(scene.merges).view(graph.images, len(graph.parts[0]) - 1, 2)
 
-    def score(self, scene: Scene, seeds: Seeds, members: Tensor) -> Pool:
-        if self.config.ranker == "closure":
-            quality = iou = closure_quality(scene, members, self.workers)
-        elif self.vgg:
-            quality = iou = self.vgg(
-                scene.pixels, candidates.mask_boxes(members, scene.graph.boxes), self.config.ranker
+        def of_image(
+            part: RegionGraph, unaries: list[Tensor], on_edges: Tensor, merges: Tensor, workers: int | None
+        ) -> Tensor:
+            (weights, gap), found = on_edges.T, []
+            for unary, span in zip(unaries, spans):
+                thresholds = parametric_min_cut(part.edges, weights, unary, part.area, span, workers, self.solver)
+                pinned = unary == -torch.inf
+                found.append(
+                    candidates.from_cuts(part, thresholds, pinned, config.area_step, config.whole_cuts, workers)
+                )
+            members = torch.cat(
+                found + ([host.run(merging.merged_regions, merges)] if config.hierarchy_candidates else [])
             )
+            members = members[candidates.distinct(members, part.area)]
+            if config.cluster_overlap == 1:
+                return members
+            closure = closure_quality(part, gap, members, workers)
+            return members[select(members, part.area, part.boxes, closure, len(members), 0, config.cluster_overlap)[0]]
+
+        return seeds, host.map_images(of_image, graph.parts, unaries, on_edges, merges, workers=self.workers)
+
+    def score(self, scene: Scene, seeds: Seeds, masks: list[Tensor]) -> list[Pool]:
+        graph = scene.graph
+        if self.config.ranker == "learned":
+            logits = self.ranker(graph.tables(scene.features), *describe(scene, seeds, masks, self.workers))
+            scores = [own[: len(members)].T for own, members in zip(host.to_host(logits.sigmoid()), masks)]
+        elif self.vgg:
+            rows = zip(scene.pixels.chunk(graph.images, 1), graph.parts, masks)
+            boxes = [(pixels, candidates.mask_boxes(members, part.boxes)) for pixels, part, members in rows]
+            scores = [host.to_host(self.vgg(*image, self.config.ranker)).expand(2, -1) for image in boxes]
         else:
-            quality, iou = self.ranker(scene.features, *describe(scene, seeds, members, self.workers)).sigmoid().T
-        return Pool(scene.graph.labels, members, quality, iou)
-
-    def pool(self, pixels: Tensor) -> Pool:
-        """The scored candidates of uint8 pixels [3, H, W], and of their tiles if the model zooms."""
-
-        def of_crop(crop: Tensor) -> Pool:
-            scene = self.observe(crop)
-            return self.score(scene, *self.candidates(scene))
-
-        whole, tiles = of_crop(pixels), self.config.tiles
-        if tiles == 1:
-            return whole
-        _, height, width = pixels.shape
-        size = min((height, width), self.config.working_size(height, width, tiling.zoom(tiles)))
-        pixels, windows = resize(pixels, size), tiling.windows(size, tiles)
-        zoomed = [tiling.uncut(of_crop(pixels[:, rows, columns]), (rows, columns), size) for rows, columns in windows]
-        pools = [self._best(pool, tiling.KEPT)[0] for pool in (whole, *zoomed)]
-        return tiling.join(pools, [tiling.everything(size), *windows], size, self.workers)
-
-    def order(self, pool: Pool, size: tuple[int, int], top_k: int) -> Proposals:
-        """The best and most varied of a pool, in the pixels of an image of `size`."""
-        if self.config.tiles > 1 or size[0] * size[1] < pool.labels.numel():  # shrunk masks may vanish or coincide
-            pool = tiling.join([pool], [tiling.everything(size)], size, self.workers)
-            pool = pool[pool.quality.argsort(descending=True, stable=True)]
-            pool = pool[candidates.distinct(pool.members, pool.extents()[0])]
-        best, scores = self._best(pool, top_k)
-        return Proposals(resize_labels(best.labels, size, self.workers), best.members, scores, best.iou)
-
-    def _best(self, pool: Pool, count: int) -> tuple[Pool, Tensor]:
-        rows, scores = select(pool.members, *pool.extents(), pool.quality, count, self.config.diversity, 1 - 1e-9)
-        return pool[rows], scores
+            gaps = graph.split_pairs(contour_gap(scene))
+            qualities = host.map_images(closure_quality, graph.parts, gaps, masks, workers=self.workers)
+            scores = [quality.expand(2, -1) for quality in qualities]
+        return [Pool(part.labels, members, *both) for part, members, both in zip(graph.parts, masks, scores)]
 
     def export(self) -> dict[str, Any]:
         """What `model.pt` holds: plain values, and the tensors that are not a pretrained network's."""

@@ -55,15 +55,16 @@ class RegionNetwork(nn.Module):
 
     def forward(self, scene: Scene, seeds: Seeds, workers: int | None = None) -> Tensor:
         """The logits [passes, S, n] of "same object as the seed". Each pass refines the one before."""
-        anchor = seeds.anchor(scene)
-        prompt = _prompt_features(scene, seeds, anchor, workers)
-        start = torch.where(seeds.has_box[:, None], seeds.inside_box(scene), anchor) if seeds.has_box.any() else anchor
-        origin = torch.cat([anchor @ scene.learned.embedding, _moments(scene, start)[2].log() / 3], 1)
-        logits, belief = [torch.zeros_like(start)], start
+        graph, anchor = scene.graph, seeds.anchor(scene)
+        prompt, belief = _prompt_features(scene, seeds, anchor, workers), anchor
+        if seeds.prompted:
+            belief = torch.where(seeds.has_box[:, None], graph.by_image(seeds.inside_box(scene)), anchor)
+        origin = torch.cat([anchor @ graph.tables(scene.learned.embedding), _moments(scene, belief)[2].log() / 3], 2)
+        logits = [torch.zeros_like(belief)]
         for refine in self.passes:
             logits.append(refine(scene, prompt, origin, belief, logits[-1]))
             belief = logits[-1].detach().sigmoid()
-        return torch.stack(logits[1:])
+        return torch.stack([graph.joined(own) for own in logits[1:]])
 
 
 class _Pass(nn.Module):
@@ -78,40 +79,44 @@ class _Pass(nn.Module):
         self.third = nn.Linear(PAIR_WIDTH // 2, 1)
 
     def forward(self, scene: Scene, prompt: Tensor, origin: Tensor, belief: Tensor, logits: Tensor) -> Tensor:
-        graph, embedding = scene.graph, scene.learned.embedding
+        """`belief`, `logits` and the result are [images, S, n], where n counts one image's superpixels."""
+        graph, (images, count, n) = scene.graph, belief.shape
+        embedding, area = graph.tables(scene.learned.embedding), graph.tables(graph.area[:, None])
         share, centre, spread = _moments(scene, belief)
-        size = (belief @ graph.area).log1p()[:, None] / 4 - 2
-        summary = torch.cat([origin, share @ embedding, spread.log() / 3, size], 1)
-        queries, seed_term, stretch = self.query(summary).split([KEYS * KEY_WIDTH, PAIR_WIDTH, 2], 1)
-        keys, own_term = self.key(embedding).T.contiguous().split([KEYS * KEY_WIDTH, PAIR_WIDTH])
+        summary = torch.cat([origin, share @ embedding, spread.log() / 3, (belief @ area).log1p() / 4 - 2], 2)
+        queries, seed_term, stretch = self.query(summary).split([KEYS * KEY_WIDTH, PAIR_WIDTH, 2], 2)
+        keys, own_term = self.key(embedding).permute(2, 0, 1).contiguous().split([KEYS * KEY_WIDTH, PAIR_WIDTH])
+        queries = queries.unflatten(2, (KEYS, KEY_WIDTH)).permute(2, 0, 1, 3) / 4
+        keys = keys.unflatten(0, (KEYS, KEY_WIDTH)).transpose(1, 2)
+        # From here on, features come first: [features, images, S, n].
         scale = spread * (2 * stretch.tanh()).exp()
-        around = graph.neighbour_mean(belief.T, graph.length * scene.learned.affinity.detach().sigmoid()).T
+        centre, scale, seed_term = (values.permute(2, 0, 1)[..., None] for values in (centre, scale, seed_term))
+        places = graph.centre.T.contiguous().view(2, images, 1, n)
+        closeness = graph.length * scene.learned.affinity.detach().sigmoid()
+        around = graph.by_image(graph.neighbour_mean(graph.joined(belief).T, closeness).T)
+        guess = torch.stack([belief, around, logits / 6])
 
-        step = max(1, CPU_PAIRS // len(graph)) if belief.is_cpu else len(belief)
+        step = max(1, CPU_PAIRS // len(graph)) if belief.is_cpu else count
         changes = []
-        for rows in (slice(start, start + step) for start in range(0, len(belief), step)):
-            matches = queries[rows].view(-1, KEYS, KEY_WIDTH).transpose(0, 1) @ keys.view(KEYS, KEY_WIDTH, -1) / 4
-            offset = (graph.centre.T[:, None] - centre[rows].T[..., None]) / scale[rows].T[..., None]  # [xy, S, n]
-            place = [
-                offset.abs().log1p(),
-                offset[1:].clamp(-3, 3) / 3,
-                offset.square().sum(0, keepdim=True).log1p() / 2,
-            ]
-            guess = [belief[None, rows], around[None, rows], logits[None, rows] / 6]
-            pairs = torch.cat([matches, prompt[:, rows], *place, *guess])  # [features, S, n]
-            hidden = (own_term[:, None] + seed_term[rows].T[..., None]).flatten(1)
-            hidden = torch.addmm(hidden, self.first.weight, pairs.flatten(1)).relu_()
+        for rows in (slice(start, start + step) for start in range(0, count, step)):
+            offset = (places - centre[:, :, rows]) / scale[:, :, rows]
+            radius = offset.square().sum(0, keepdim=True)
+            place = [(offset.abs() + 1).log_(), offset[1:].clamp(-3, 3) / 3, (radius + 1).log_() / 2]
+            pairs = torch.cat([queries[:, :, rows] @ keys, prompt[:, :, rows], *place, guess[:, :, rows]])
+            hidden = (own_term[:, :, None] + seed_term[:, :, rows].contiguous()).view(PAIR_WIDTH, -1)
+            hidden = hidden.addmm_(self.first.weight, pairs.flatten(1)).relu_()
             hidden = torch.addmm(self.second.bias[:, None], self.second.weight, hidden).relu_()
-            changes.append((self.third.weight @ hidden + self.third.bias).view(-1, len(graph)))
-        return logits + 4 * torch.cat(changes)
+            changes.append((self.third.weight @ hidden + self.third.bias).view(images, -1, n))
+        return logits + 4 * torch.cat(changes, 1)
 
 
 def _moments(scene: Scene, belief: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Of soft masks [S, n]: each superpixel's share of their area [S, n], their centre [S, 2] and spread [S, 2]."""
+    """Of soft masks [images, S, n]: each superpixel's share of their area, and their centre and spread in x and y."""
     graph = scene.graph
-    share = F.normalize(belief * graph.area + 1e-9, p=1, dim=1)
-    centre = share @ graph.centre
-    second = share @ (graph.centre.square() + (graph.boxes[:, 2:] - graph.boxes[:, :2]).square() / 12)
+    share = belief * graph.tables(graph.area)[:, None] + 1e-9
+    share = share / share.sum(2, keepdim=True)
+    second = graph.centre.square() + (graph.boxes[:, 2:] - graph.boxes[:, :2]).square() / 12
+    centre, second = (share @ graph.tables(torch.cat([graph.centre, second], 1))).chunk(2, 2)
     return share, centre, (second - centre.square()).clamp_min(1).sqrt()
 
 
@@ -143,22 +148,22 @@ def _edge_features(scene: Scene, direction: Tensor) -> Tensor:
 
 
 def _prompt_features(scene: Scene, seeds: Seeds, anchor: Tensor, workers: int | None) -> Tensor:
-    """[PROMPT_FEATURES, S, n]: how each superpixel stands to each seed's points and box."""
-    direction, cost = scene.learned.direction, crossing_cost(scene)
+    """[PROMPT_FEATURES, images, S, n]: how each superpixel stands to each seed's points and box."""
+    graph, cost = scene.graph, crossing_cost(scene)
+    direction, colour = graph.tables(scene.learned.direction), graph.tables(scene.colour)
 
     def likeness(weights: Tensor) -> Tensor:
-        return 3 * F.normalize(weights @ direction, dim=1) @ direction.T
+        return 3 * F.normalize(weights @ direction, dim=2) @ direction.mT
 
     features = anchor.new_zeros(PROMPT_FEATURES, *anchor.shape)
-    distance, dearest = geodesics.distances(scene.graph, cost, seeds.positive, workers)
+    distance, dearest = map(graph.by_image, geodesics.distances(graph, cost, seeds.positive, workers))
     features[0], features[1] = 2 * (-distance).exp(), 2 * (1 - dearest)
     features[2] = likeness(anchor) - 1
-    features[3] = torch.cdist(anchor @ scene.colour, scene.colour).log1p() - 3
-    if seeds.has_box.any():
+    features[3] = torch.cdist(anchor @ colour, colour).log1p() - 3
+    if seeds.prompted:
         features[4] = (2 * seeds.inside_box(scene) - 1) * 2 * seeds.has_box[:, None]
         features[5] = (1 - seeds.box_radius(scene)) * 2 * seeds.has_box[:, None]
-    if seeds.negative.any():
-        away = geodesics.distances(scene.graph, cost, seeds.negative, workers)[0]
+        away = geodesics.distances(graph, cost, seeds.negative, workers)[0]
         features[6] = 3 * ((-2 * away).exp() * seeds.negative.any(1, keepdim=True))
-        features[7] = likeness(seeds.negative.float())
+        features[7] = likeness(seeds.negative.float()[None])
     return features

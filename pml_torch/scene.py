@@ -1,10 +1,12 @@
 """What is computed once an image, before any seed."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from typing import Any
 
 import torch
 from kornia.color import rgb_to_lab
+from kornia.filters import spatial_gradient
 from torch import Tensor
 
 from pml_torch import host
@@ -12,7 +14,7 @@ from pml_torch.config import ModelConfig
 from pml_torch.regions import merging
 from pml_torch.regions.graph import RegionGraph
 from pml_torch.regions.histograms import colour_histograms, texture_histograms
-from pml_torch.regions.superpixels import lab_gradient, superpixels
+from pml_torch.regions.superpixels import reliefs, superpixels
 
 
 @dataclass
@@ -28,7 +30,7 @@ class Encoding:
 
 @dataclass
 class Scene:
-    """An image at its working size as n superpixels with m adjacent pairs."""
+    """An image at its working size as n superpixels with m adjacent pairs; or a batch, as in `RegionGraph`."""
 
     pixels: Tensor  # uint8 [3, H, W]
     graph: RegionGraph
@@ -42,35 +44,61 @@ class Scene:
     encoding: Encoding | None = None
 
     @classmethod
-    def of(
+    def batches(
         cls,
         pixels: Tensor,
         edge_maps: Tensor,
         maps: list[tuple[Tensor, int]],
         config: ModelConfig,
+        workers: int | None,
         labels: Tensor | None = None,
-    ) -> "Scene":
-        """`edge_maps` is [2, H, W], `maps` holds (map [C, h, w], stride), and `labels` replaces the superpixels."""
+    ) -> Iterator[tuple[list[int], "Scene"]]:
+        """For each number of superpixels that occurs, the indices of the images that have it, and their scene.
+
+        `pixels` is [B, 3, H, W], `edge_maps` [B, 2, H, W], and `maps` holds (map [B, C, h, w], stride). `labels` [H, W]
+        replaces the superpixels.
+        """
+
+        def tessellate(both: Tensor, _: int | None) -> tuple[RegionGraph, Tensor, Tensor, Tensor]:
+            edges, relief = both.chunk(2)
+            own = (
+                superpixels(edges, relief, config.superpixel_area, config.superpixel_level)
+                if labels is None
+                else labels
+            )
+            graph = RegionGraph.of(own, edges)
+            strength = graph.strength.amax(1)
+            merges, levels = host.run(merging.merge, graph.edges, graph.length, strength, graph.area, 0.0, 1, None)
+            levels = levels.float().cummax(0).values  # rounding aside, they rise already
+            return graph, merges, levels, levels[host.run(merging.joining_steps, merges, graph.edges)]
+
         lab = rgb_to_lab(pixels.contiguous() / 255)
-        gradient = lab_gradient(lab)
-        if labels is None:
-            labels = superpixels(edge_maps, gradient, config.superpixel_area, config.superpixel_level)
-        graph = RegionGraph.of(labels, edge_maps)
-        merges, levels = host.run(
-            merging.merge, graph.edges, graph.length, graph.strength.amax(1), graph.area, 0.0, 1, None
+        gradient, device = spatial_gradient(lab), pixels.device
+        found = host.map_images(
+            tessellate, host.to_host(torch.cat([edge_maps, reliefs(edge_maps, gradient)], 1)), workers=workers
         )
-        levels = levels.float().cummax(0).values  # rounding aside, they rise already
-        return cls(
-            pixels,
-            graph,
-            merges,
-            levels,
-            levels[host.run(merging.joining_steps, merges, graph.edges)],
-            lab[:, graph.points[..., 1].long(), graph.points[..., 0].long()].mean(2).T,
-            colour_histograms(graph, lab),
-            texture_histograms(graph, gradient[0]),
-            torch.cat([graph.pool(feature_map, stride) for feature_map, stride in maps], 1),
-        )
+        for count in sorted({len(graph) for graph, *_ in found}):
+            chosen = [index for index, (graph, *_) in enumerate(found) if len(graph) == count]
+            rows = slice(None) if len(chosen) == len(found) else chosen
+            graphs, *hierarchy = zip(*(found[index] for index in chosen))
+            graph = RegionGraph.stack(list(graphs), device)
+            tall_pixels, tall_lab, tall_gradient = (
+                planes[rows].transpose(0, 1).flatten(1, 2) for planes in (pixels, lab, gradient[:, 0])
+            )
+            top = torch.arange(len(graph), device=device)[:, None] // count * graph.size[0]
+            merges, levels, ucm = (host.to_device(torch.cat(column), device) for column in hierarchy)
+            scene = cls(
+                tall_pixels,
+                graph,
+                merges,
+                levels,
+                ucm,
+                tall_lab[:, graph.points[..., 1].long() + top, graph.points[..., 0].long()].mean(2).T,
+                colour_histograms(graph, tall_lab),
+                texture_histograms(graph, tall_gradient),
+                torch.cat([graph.pool(feature_map[rows], stride) for feature_map, stride in maps], 1),
+            )
+            yield chosen, scene
 
     @property
     def learned(self) -> Encoding:

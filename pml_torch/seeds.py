@@ -17,25 +17,33 @@ MIXTURE_ROUNDS = 10
 
 @dataclass
 class Seeds:
-    """S seeds over n superpixels. A seed is points, a box or both, or else a pair of colour distributions."""
+    """S seeds over n superpixels. A seed is points, a box or both, or else a pair of colour distributions.
+
+    In a batch, a row holds one location seed of each image.
+    """
 
     positive: Tensor  # bool [S, n], superpixels that are on the object
     negative: Tensor  # bool [S, n], superpixels that are not
     box: Tensor  # [S, 4] x1 y1 x2 y2 at the working size; zeros for no box
     colour_odds: Tensor | None = None  # [S, n], the log likelihood ratio of foreground to background colour
     belief: Tensor | None = None  # [S, n], the region network's logit of "same object"
+    prompted: bool = (
+        False  # whether any may have a box or negative points: asking the tensors would wait for the device
+    )
 
     @classmethod
     def at(cls, scene: Scene, superpixels: Tensor) -> "Seeds":
-        """A location seed on each of `superpixels` [S]."""
-        positive = superpixels[:, None] == torch.arange(len(scene.graph), device=superpixels.device)
+        """A location seed on each of `superpixels`, which is [S], or [images, S] in each image's own numbers."""
+        graph = scene.graph
+        own = torch.arange(len(graph) // graph.images, device=superpixels.device)
+        positive = graph.joined(superpixels.expand(graph.images, -1)[..., None] == own)
         return cls(positive, torch.zeros_like(positive), scene.colour.new_zeros(len(positive), 4))
 
     def __len__(self) -> int:
         return len(self.positive)
 
     def __getitem__(self, rows: slice | Tensor) -> "Seeds":
-        return replace(self, **{name: value[rows] for name, value in vars(self).items() if value is not None})
+        return replace(self, **{name: value[rows] for name, value in vars(self).items() if torch.is_tensor(value)})
 
     @property
     def has_box(self) -> Tensor:
@@ -48,13 +56,13 @@ class Seeds:
         return shared.clamp_min(0).prod(2) / (own[:, 2:] - own[:, :2]).prod(1)
 
     def anchor(self, scene: Scene) -> Tensor:
-        """[S, n] rows that sum to 1: the seed's points or, with none, the middle of its box."""
+        """[images, S, n / images] rows that sum to 1: the seed's points or, with none, the middle of its box."""
         weights = self.positive.float()
-        if self.has_box.any():
+        if self.prompted:
             middle = (-8 * self.box_radius(scene).square()).exp() * scene.graph.area
             in_box = self.inside_box(scene) * (middle + 1e-6)
             weights = torch.where(self.positive.any(1, keepdim=True), weights, in_box)
-        return F.normalize(weights, p=1, dim=1)
+        return F.normalize(scene.graph.by_image(weights), p=1, dim=2)
 
     def box_radius(self, scene: Scene) -> Tensor:
         """[S, n]: 0 at the middle of a seed's box, 1 on its sides, and at most 2."""
@@ -67,17 +75,19 @@ def crossing_cost(scene: Scene) -> Tensor:
     return STEP_COST + (scene.ucm if scene.encoding is None else torch.sigmoid(-scene.encoding.affinity.detach()))
 
 
-def location_seeds(scene: Scene, count: int | None) -> Seeds:
+def location_seeds(scene: Scene, count: int | None, workers: int | None = None) -> Seeds:
     """`count` seeds spread over the likely objects, with None one on every superpixel, and with 0 a blank one."""
     if count == 0:
         return Seeds.at(scene, torch.full((1,), -1, device=scene.ucm.device))
     if count is None:
-        return Seeds.at(scene, torch.arange(len(scene.graph), device=scene.ucm.device))
+        return Seeds.at(scene, torch.arange(len(scene.graph) // scene.graph.images, device=scene.ucm.device))
     weight = scene.graph.area.sqrt()
     if scene.encoding is not None:
         # A small object has few superpixels to be hit by, so each of them weighs more.
         weight = (scene.encoding.objectness.sigmoid() + BACKGROUND_WEIGHT) * scene.encoding.share.sigmoid().sqrt()
-    return Seeds.at(scene, geodesics.farthest_points(scene.graph, crossing_cost(scene), weight, count, SEED_REACH))
+    return Seeds.at(
+        scene, geodesics.farthest_points(scene.graph, crossing_cost(scene), weight, count, SEED_REACH, workers)
+    )
 
 
 def colour_seeds(scene: Scene, components: int) -> Seeds:

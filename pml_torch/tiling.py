@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pml_torch import host
 from pml_torch.candidates import touching
+from pml_torch.ranking.ordering import select
 from pml_torch.regions.graph import extents
 from pml_torch.regions.resampling import overlay, resize_labels
 
@@ -31,6 +32,11 @@ class Pool:
     def extents(self) -> tuple[Tensor, Tensor]:
         """The superpixels' areas [n] and boxes [n, 4]."""
         return host.run(extents, self.labels, self.members.shape[1])
+
+    def best(self, count: int, diversity: float) -> tuple["Pool", Tensor]:
+        """The best and most varied masks in order, and their falling scores."""
+        rows, scores = select(self.members, *self.extents(), self.quality, count, diversity, 1 - 1e-9)
+        return self[rows], scores
 
 
 Window = tuple[slice, slice]

@@ -57,7 +57,7 @@ def test_it_resumes_and_shards_to_the_same_result(folder, tmp_path, monkeypatch)
         propose(folder, "--format", "coco", "--out", tmp_path / "shared", "--workers", 1)
     assert records(tmp_path / "shared") == records(tmp_path / "whole")
     monkeypatch.delenv("RANK")
-    monkeypatch.delattr(Proposer, "propose")  # nothing is left to do
+    monkeypatch.delattr(Proposer, "pools")  # nothing is left to do
     assert propose(folder, "--format", "coco", "--out", tmp_path / "shared") == 0
 
 

@@ -18,7 +18,7 @@ from pml_torch.seeds import colour_seeds, location_seeds
 @pytest.fixture(scope="module")
 def scene(model, photo):
     with model.inference():
-        return model.observe(read_image(photo))
+        return model.observe(read_image(photo))[0]
 
 
 def sparse(graph, values):

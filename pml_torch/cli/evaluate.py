@@ -11,13 +11,13 @@ import numpy as np
 from matplotlib.figure import Figure
 from tqdm import tqdm
 
+from pml_torch.cli import evaluate_hierarchies
 from pml_torch.cli.inputs import Job, from_set
 from pml_torch.cli.options import labelled_set, load_model
 from pml_torch.data.coco import read_json, to_rle
 from pml_torch.data.sample import Rle, Truth
 from pml_torch.errors import InputError
 from pml_torch.files import atomic_write
-from pml_torch.images import as_image, read_image
 from pml_torch.metrics.recall import Recall, overlaps
 from pml_torch.proposals import Proposals
 
@@ -27,6 +27,8 @@ Source = Callable[[Job, Truth], list[Rle]]  # an image's masks, best first
 
 def run(arguments: argparse.Namespace) -> int:
     jobs, most = from_set(labelled_set(arguments) or []), max(arguments.top)
+    if arguments.bsds:
+        return evaluate_hierarchies.run(arguments, jobs)
     source = _source(arguments, jobs, most)
     ks = sorted({*arguments.top, *np.geomspace(1, most, 30).round().astype(int).tolist()})
     recalls, missing = {rule: Recall(ks) for rule in RULES}, 0
@@ -66,7 +68,7 @@ def _source(arguments: argparse.Namespace, jobs: list[Job], most: int) -> Source
     path = arguments.proposals
     if path is None:
         model = load_model(arguments)
-        return lambda job, truth: model.propose(as_image(read_image(job.path, truth.size)), most).rles()
+        return lambda job, _: model.propose(job.image(), most).rles()
     if path.is_file() and path.suffix != ".npz":
         return _from_json(path, jobs)
     files = {job.stem: path / f"{job.stem}.npz" for job in jobs} if path.is_dir() else {path.stem: path}

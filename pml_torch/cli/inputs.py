@@ -6,9 +6,11 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
+from PIL import Image
+
 from pml_torch.data.sample import Sample
 from pml_torch.errors import InputError
-from pml_torch.images import image_files
+from pml_torch.images import as_image, image_files, read_image
 
 LISTS = (".txt", ".lst")
 
@@ -20,6 +22,21 @@ class Job:
     image_id: int | str
     stem: str  # its outputs' path under the output folder, less their extension
     sample: Sample | None = None
+    superpixels: Path | None = None
+
+    def image(self) -> Image.Image:
+        return as_image(read_image(self.path, self.sample.truth().size if self.sample else None))
+
+
+def attach_superpixels(jobs: list[Job], source: Path) -> None:
+    """From a folder laid out like the outputs, or from one file for one image."""
+    if not source.is_dir() and len(jobs) > 1:
+        raise InputError(f"--superpixels must be a folder when there are several images, and {source} is not")
+    for job in jobs:
+        options = [source / (job.stem + extension) for extension in (".mat", ".png")] if source.is_dir() else [source]
+        job.superpixels = next((path for path in options if path.is_file()), None)
+        if job.superpixels is None:
+            raise InputError(f"{job.name} has no superpixels: there is no {' or '.join(map(str, options))}")
 
 
 def from_set(samples: list[Sample]) -> list[Job]:

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from pml_torch.errors import InputError
 
-FORMATS = ("overlay", "coco", "npz", "mcg", "detectron2", "labels", "html")
+FORMATS = ("overlay", "coco", "npz", "mcg", "detectron2", "labels", "html", "ucm")
 
 
 class Parser(argparse.ArgumentParser):
@@ -58,6 +58,7 @@ def _add_data_options(parser: Parser, required: bool) -> None:
     source.add_argument("--voc", type=Path, metavar="ROOT", help="a PASCAL VOC set")
     source.add_argument("--coco", type=Path, metavar="JSON_OR_ROOT", help="a COCO set")
     source.add_argument("--folder", type=Path, metavar="ROOT", help="a set with <split>/images and <split>/labels")
+    source.add_argument("--bsds", type=Path, metavar="ROOT", help="BSDS500, which is for hierarchies")
     parser.add_argument("--split", default="val", help="of that set (default: val)")
 
 
@@ -79,6 +80,9 @@ def build_parser() -> Parser:
         "--format", action="append", choices=FORMATS, help="repeat for several (default: overlay and npz)"
     )
     propose.add_argument("--overwrite", action="store_true", help="replace results that other options wrote in DIR")
+    propose.add_argument(
+        "--superpixels", type=Path, metavar="FILE_OR_DIR", help="your own: a ucm2 .mat or a label .png for each image"
+    )
     _add_model_options(propose)
     _add_data_options(propose, required=False)
     limits = propose.add_argument_group("filters")
@@ -99,13 +103,16 @@ def build_parser() -> Parser:
     )
     train.add_argument("--show", action="store_true", help="print the settings and stop")
 
-    evaluate = commands.add_parser("evaluate", help="measure recall against a labelled set")
+    evaluate = commands.add_parser("evaluate", help="measure proposals or hierarchies against a labelled set")
     evaluate.add_argument(
-        "proposals", nargs="?", type=Path, help="a COCO results file or a folder of .npz; default: run --model"
+        "proposals",
+        nargs="?",
+        type=Path,
+        help="a COCO results file or a folder of .npz or ucm2 .mat; default: run --model",
     )
     evaluate.add_argument("--top", type=count, nargs="+", default=[1, 10, 100, 1000], metavar="K")
     evaluate.add_argument(
-        "--out", type=Path, default=Path("evaluation"), metavar="DIR", help="for recall.json and recall.png"
+        "--out", type=Path, default=Path("evaluation"), metavar="DIR", help="for the figures as JSON and a plot"
     )
     _add_data_options(evaluate, required=True)
     _add_model_options(evaluate)

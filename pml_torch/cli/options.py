@@ -6,7 +6,7 @@ import os
 import torch
 
 from pml_torch import checkpoint
-from pml_torch.data import coco, folder, voc
+from pml_torch.data import bsds, coco, folder, voc
 from pml_torch.data.sample import Sample
 from pml_torch.proposer import Proposer
 
@@ -22,7 +22,12 @@ def load_model(arguments: argparse.Namespace) -> Proposer:
 
 
 def labelled_set(arguments: argparse.Namespace) -> list[Sample] | None:
-    for root, reader in ((arguments.voc, voc), (arguments.coco, coco), (arguments.folder, folder)):
+    for root, reader in (
+        (arguments.voc, voc),
+        (arguments.coco, coco),
+        (arguments.folder, folder),
+        (arguments.bsds, bsds),
+    ):
         if root:
             return reader.samples(root, arguments.split)
     return None

@@ -2,9 +2,11 @@
 
 import argparse
 import os
+from collections.abc import Iterator
 
 from tqdm import tqdm
 
+from pml_torch import batching
 from pml_torch.cli import inputs
 from pml_torch.cli.main import report
 from pml_torch.cli.options import labelled_set, load_model
@@ -12,8 +14,10 @@ from pml_torch.cli.results import MERGED, Results
 from pml_torch.digest import digest
 from pml_torch.errors import InputError
 from pml_torch.files import SAMPLES
-from pml_torch.images import as_image, read_image
 from pml_torch.jit import announce_compilation
+from pml_torch.proposals import Proposals
+from pml_torch.proposer import Proposer
+from pml_torch.request import Request
 
 FILTERS = ("min_score", "min_area", "max_area", "max_overlap")
 
@@ -21,31 +25,38 @@ FILTERS = ("min_score", "min_area", "max_area", "max_overlap")
 def run(arguments: argparse.Namespace) -> int:
     announce_compilation()
     formats = list(dict.fromkeys(arguments.format or ["overlay", "npz"]))
+    prompt = (arguments.point, arguments.not_point, arguments.box)
+    if {"ucm", "mcg"} <= set(formats):
+        raise InputError("the formats ucm and mcg both write .mat files: give each its own --out")
+    if arguments.superpixels and (any(prompt) or "ucm" in formats):
+        raise InputError("--superpixels is for proposals: prompts and the ucm format use the model's own")
     jobs = _jobs(arguments, formats)
+    if arguments.superpixels:
+        inputs.attach_superpixels(jobs, arguments.superpixels)
     model = load_model(arguments)
     filters = {name: getattr(arguments, name) for name in FILTERS}
-    prompt = (arguments.point, arguments.not_point, arguments.box)
-    results = Results(arguments.out, formats, digest(model.export(), arguments.top_k, filters, prompt))
+    results = Results(
+        arguments.out, formats, digest(model.export(), arguments.top_k, filters, prompt, "ucm" in formats)
+    )
     rank, processes = _share()
     mine = jobs[rank::processes]
     results.claim(jobs, mine, arguments.overwrite)
 
     todo, failures = [job for job in mine if results.status(job) != "done"], 0
-    for job in tqdm(todo, "proposing", len(mine), initial=len(mine) - len(todo), unit="image", disable=len(mine) < 2):
+    outcomes = _outcomes(arguments, model, todo, formats)
+    done_before = len(mine) - len(todo)
+    for job, outcome in tqdm(
+        zip(todo, outcomes), "proposing", len(mine), initial=done_before, unit="image", disable=len(mine) < 2
+    ):
         try:
-            pixels = read_image(job.path, job.sample.truth().size if job.sample else None)
-            if any(prompt):
-                proposals = model.prepare(as_image(pixels)).prompt(*prompt)
-            else:  # filters apply before the limit, so that they do not leave fewer masks than there could be
-                filtered = arguments.min_area or arguments.max_area or arguments.max_overlap < 1
-                proposals = model.propose(as_image(pixels), 2**31 if filtered else arguments.top_k)
+            if isinstance(outcome, InputError):
+                raise outcome
+            results.write(job, outcome if outcome is None else outcome.filter(**filters)[: arguments.top_k], model)
         except InputError as error:
             with tqdm.external_write_mode():
                 report(error if str(job.path) in str(error) else InputError(f"{job.path}: {error}"))
             results.fail(job)
             failures += 1
-        else:
-            results.write(job, pixels, proposals.filter(**filters)[: arguments.top_k], model)
 
     merged = results.merge(jobs)
     if merged is None:
@@ -62,13 +73,32 @@ def run(arguments: argparse.Namespace) -> int:
     return 1 if failures else 0
 
 
+def _outcomes(
+    arguments: argparse.Namespace, model: Proposer, jobs: list[inputs.Job], formats: list[str]
+) -> Iterator[Proposals | InputError | None]:
+    """For each job its proposals or why it has none; or None where no format needs them."""
+    prompt = (arguments.point, arguments.not_point, arguments.box)
+    if formats == ["ucm"]:
+        yield from [None] * len(jobs)
+    elif any(prompt):
+        for job in jobs:
+            try:
+                yield model.prepare(job.image()).prompt(*prompt)
+            except InputError as error:
+                yield error
+    else:  # filters apply before the limit, so that they do not leave fewer masks than there could be
+        filtered = arguments.min_area or arguments.max_area or arguments.max_overlap < 1
+        readers = (lambda job=job: Request.of(job.image(), model.config, job.superpixels) for job in jobs)
+        yield from batching.stream(model, readers, 2**31 if filtered else arguments.top_k)
+
+
 def _jobs(arguments: argparse.Namespace, formats: list[str]) -> list[inputs.Job]:
     samples = labelled_set(arguments)
     if samples is not None:
         if arguments.inputs or not samples:
             raise InputError("give either images or a data set, not both" if samples else "the data set has no images")
         return inputs.from_set(samples)
-    if {"overlay", "labels"} & set(formats) and arguments.out.resolve() in [
+    if {"overlay", "labels", "ucm"} & set(formats) and arguments.out.resolve() in [
         path.resolve() for path in arguments.inputs
     ]:
         raise InputError(

@@ -10,18 +10,26 @@ import os
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
 from pml_torch.cli.inputs import Job
 from pml_torch.errors import InputError
 from pml_torch.files import atomic_write
-from pml_torch.formats import exports, viewer
+from pml_torch.formats import exports, ucm, viewer
 from pml_torch.formats.picture import overlay
+from pml_torch.host import to_numpy
+from pml_torch.images import read_image
 from pml_torch.proposals import Proposals
 from pml_torch.proposer import Proposer
 
 STATE = ".pml"
-EXTENSIONS = {"overlay": ".jpg", "npz": ".npz", "mcg": ".mat", "labels": ".png", "html": ".html"}
+EXTENSIONS = {
+    "overlay": ".jpg",
+    "npz": ".npz",
+    "mcg": ".mat",
+    "labels": ".png",
+    "html": ".html",
+    "ucm": ".mat",
+    "ucm picture": ".ucm.png",
+}
 MERGED = {"coco": "proposals.json", "detectron2": "proposals.pkl"}
 PICTURED_MASKS, PICTURED_OVERLAP = 10, 0.3
 
@@ -29,7 +37,7 @@ PICTURED_MASKS, PICTURED_OVERLAP = 10, 0.3
 class Results:
     def __init__(self, out: Path, formats: list[str], signature: str) -> None:
         """`signature` identifies the model and every option that changes the masks."""
-        self.out, self.formats, self.signature = out, formats, signature
+        self.out, self.formats, self.signature = out, formats + ["ucm picture"] * ("ucm" in formats), signature
 
     def files(self, job: Job) -> dict[str, Path]:
         """By format: a result, or this image's part of a merged one."""
@@ -40,7 +48,10 @@ class Results:
 
     def claim(self, jobs: list[Job], mine: list[Job], overwrite: bool) -> None:
         """Refuse to overwrite what is not ours, and clear out what other options wrote."""
-        inputs = {job.path.resolve() for job in jobs}
+        inputs = {path.resolve() for job in jobs for path in (job.path, job.superpixels) if path}
+        if "ucm" in self.formats and "labels" in self.formats:
+            for stem in {job.stem for job in jobs} & {f"{job.stem}.ucm" for job in jobs}:
+                raise InputError(f"two results would be named {stem}.png: give ucm and labels each its own --out")
         for job in jobs:
             files = [path for path in self.files(job).values() if path.exists()]
             known = self._receipt(self._state(job)).get("files", [])  # read second: another process may be writing
@@ -87,13 +98,20 @@ class Results:
         self._remove(self._state(job), {job.path.resolve()})
         self._record(job, "failed", [])
 
-    def write(self, job: Job, pixels: Tensor, proposals: Proposals, model: Proposer) -> None:
+    def write(self, job: Job, proposals: Proposals | None, model: Proposer) -> None:
         if self._receipt(self._state(job)).get("source") != _source(job):
             self._remove(self._state(job), {job.path.resolve()})
         files = self.files(job)
         names = sorted({*self._receipt(self._state(job)).get("files", []), *map(self._relative, files.values())})
         self._record(job, "open", names)
+        if "ucm" in files:
+            hierarchy = model.hierarchy(job.image())
+            with atomic_write(files.pop("ucm")) as file:
+                ucm.write(to_numpy(hierarchy.ucm2), file)
+            with atomic_write(files.pop("ucm picture")) as file:
+                ucm.picture(to_numpy(hierarchy.ucm)).save(file, "png")
         for kind, path in files.items():
+            assert proposals is not None
             if kind in ("npz", "detectron2"):
                 proposals.save(path)
                 continue
@@ -104,11 +122,12 @@ class Results:
                     )
                 elif kind == "overlay":
                     shown = proposals[: 5 * PICTURED_MASKS].filter(max_overlap=PICTURED_OVERLAP)[:PICTURED_MASKS]
-                    overlay(pixels, shown.rles()).save(file, "jpeg", quality=90)
+                    overlay(read_image(job.image()), shown.rles()).save(file, "jpeg", quality=90)
                 elif kind == "html":
+                    pixels = read_image(job.image())
                     with model.inference():
                         file.write(
-                            viewer.page(job.name, pixels, proposals, model.observe(pixels), model.energy).encode()
+                            viewer.page(job.name, pixels, proposals, model.observe(pixels)[0], model.energy).encode()
                         )
                 else:
                     (exports.write_mcg if kind == "mcg" else exports.write_label_png)(proposals, file)
@@ -161,5 +180,8 @@ class Results:
 
 def _source(job: Job) -> list[Any]:
     """Changes whenever the image, or what its records call it, does."""
-    status = job.path.stat() if job.path.exists() else None
-    return [str(job.path.resolve()), job.name, job.image_id, status and status.st_size, status and status.st_mtime_ns]
+    source: list[Any] = [job.name, job.image_id]
+    for path in filter(None, (job.path, job.superpixels)):
+        status = path.stat() if path.exists() else None
+        source += [str(path.resolve()), status and status.st_size, status and status.st_mtime_ns]
+    return source

@@ -17,10 +17,10 @@ class Location(Cue):
         if seeds.colour_odds is not None:
             return None
         graph = scene.graph
-        x, y = (seeds.anchor(scene) @ graph.centre).T[..., None]
-        left, top, right, bottom = graph.boxes.T
+        x, y = (seeds.anchor(scene) @ graph.tables(graph.centre))[..., None].unbind(2)
+        left, top, right, bottom = graph.tables(graph.boxes)[:, None].unbind(3)
         farthest = torch.hypot(torch.maximum(x - left, right - x), torch.maximum(y - top, bottom - y))
-        return farthest * (graph.area / math.hypot(*graph.labels.shape))
+        return graph.joined(farthest) * (graph.area / math.hypot(*graph.size))
 
 
 class ColourSeed(Cue):

@@ -4,11 +4,9 @@ from collections import Counter
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from pml_torch.data.sample import Sample, Truth
 from pml_torch.errors import InputError
-from pml_torch.images import image_files, open_image
+from pml_torch.images import image_files, read_labels
 
 
 def samples(root: Path, split: str) -> list[Sample]:
@@ -37,11 +35,7 @@ def _key(path: Path, folder: Path) -> str:
 
 
 def _truth(path: Path) -> Truth:
-    with open_image(path) as image:
-        if len(image.getbands()) == 1:
-            # In a palette, as in VOC, 255 is void. In plain grey it is the usual value of a lone object.
-            labels = np.asarray(image).astype(np.int64)
-            is_void = image.mode == "P" and ((labels > 0) & (labels < 255)).any() and 254 not in labels
-            return Truth.from_labels(labels, 255 if is_void else None)
-        red, green, blue, alpha = np.moveaxis(np.asarray(image.convert("RGBA")).astype(np.int64), -1, 0)
-    return Truth.from_labels((red << 16 | green << 8 | blue) * (alpha > 0))
+    labels, is_palette = read_labels(path)
+    # In a palette, as in VOC, 255 is void. In plain grey it is the usual value of a lone object.
+    is_void = is_palette and ((labels > 0) & (labels < 255)).any() and 254 not in labels
+    return Truth.from_labels(labels, 255 if is_void else None)

@@ -56,11 +56,13 @@ class RankerStage(GradientStage):
         def compute(view: View) -> dict[str, Tensor]:
             entry = move_data_to_device(scenes[view], model.device)
             scene = model.encoded(Scene.from_tensors(entry["scene"]))
-            seeds, members = model.candidates(scene)
+            seeds, (members,) = model.candidates(scene)
             return {
                 "members": torch.from_numpy(np.packbits(to_numpy(members), axis=1)),
-                "measures": describe(scene, seeds, members)[1].half(),
-                "iou": F.pad(best_iou(members, entry["overlap"], entry["known"]), (1, 0)).amax(1).clamp(0, 1),
+                "measures": describe(scene, seeds, [members])[1][0].half(),
+                "iou": F.pad(best_iou(members.to(model.device), entry["overlap"], entry["known"]), (1, 0))
+                .amax(1)
+                .clamp(0, 1),
             }
 
         candidates = store.derived("candidates", views, ("edges", "regions", "energy"), compute)

@@ -44,9 +44,8 @@ def simulate_prompts(scene: Scene, overlap: Tensor, known: Tensor, generator: to
     radius = ((2 * graph.centre - (low + high)[:, None]) / (high - low)[:, None]).square().sum(2)
     negative = point((purity < 0.1) * known.sqrt() / (1 + radius) ** 3 * (1 + 4 * purity.amax(0))) & (purity < 0.1)
     positive = point(on_object) & (~has_box | chance(0.2)) | point(on_object) & has_more & chance(0.6)
-    return Seeds(
-        positive, negative & has_more & chance(0.7) & ~positive, (torch.cat([low, high], 1) + jitter) * has_box
-    )
+    negative &= has_more & chance(0.7) & ~positive
+    return Seeds(positive, negative, (torch.cat([low, high], 1) + jitter) * has_box, prompted=True)
 
 
 class PromptDraws(Draws):

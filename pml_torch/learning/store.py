@@ -79,7 +79,8 @@ class Store:
         model, maps = self.model, self.maps(views)
 
         def compute(view: View) -> dict[str, Any]:
-            scene = model.scene(view.pixels().to(model.device), [m.to(model.device).float() for m in maps[view]])
+            own_maps = [feature_map.to(model.device).float() for feature_map in maps[view]]
+            _, scene = next(model.scenes(view.pixels()[None].to(model.device), own_maps))
             overlap, known = superpixel_overlaps(view, to_numpy(scene.graph.labels))
             return {"scene": scene.tensors() | {"features": scene.features.half()}, "overlap": overlap, "known": known}
 

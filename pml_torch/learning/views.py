@@ -11,6 +11,7 @@ from pml_torch.config import ModelConfig
 from pml_torch.data.sample import Sample, Truth, decode
 from pml_torch.digest import digest
 from pml_torch.images import read_image, resize
+from pml_torch.regions.resampling import resample
 
 VOID_BAND = 4  # VOC draws a void band along each outline; the outline is taken to be its middle
 
@@ -35,11 +36,6 @@ class View:
 
     def unwarp(self, labels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
         return resample(labels[:, ::-1] if self.flip else labels, size)
-
-
-def resample(labels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    rows, columns = (((np.arange(new) + 0.5) * old / new).astype(int) for old, new in zip(labels.shape, size))
-    return labels[rows][:, columns]
 
 
 def views_of(sample: Sample, truth: Truth, config: ModelConfig, scales: list[float]) -> list[View]:

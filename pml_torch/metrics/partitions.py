@@ -1,4 +1,4 @@
-"""Region measures of a hierarchy against several annotators' partitions, as the BSDS500 and SEISM benchmarks have them."""
+"""Measures of a hierarchy against several annotators' partitions, as the BSDS500 and SEISM benchmarks have them."""
 
 from dataclasses import dataclass, field
 

@@ -64,8 +64,8 @@ class VggRanker(nn.Module):
         """[K] from 0 to 1."""
         svm, (slope, offset) = self.svm[VARIANTS.index(variant)], self.calibration[VARIANTS.index(variant)]
         distinct, row = boxes.unique(dim=0, return_inverse=True)
-        margin = self.network(pixels, distinct, variant) @ svm[:-1] + svm[-1]
-        return torch.sigmoid(slope * margin + offset)[row]
+        margin = self.network(pixels, distinct.to(pixels.device), variant) @ svm[:-1] + svm[-1]
+        return torch.sigmoid(slope * margin + offset)[row.to(margin.device)]
 
 
 def cpu_notice() -> str:

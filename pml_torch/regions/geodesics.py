@@ -3,6 +3,7 @@
 import heapq
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from pml_torch import host
@@ -14,19 +15,28 @@ HORIZON = 4.0  # searches stop at this distance, which is about four object outl
 
 def distances(graph: RegionGraph, cost: Tensor, sources: Tensor, workers: int | None = None) -> Tensor:
     """[2, S, n]: the distance from the nearest of `sources` bool [S, n], and the dearest step on that path."""
-    first, neighbour, edge = graph.neighbours
 
-    def search(first: Array, neighbour: Array, cost: Array, sources: Array) -> Array:
-        parts = host.map_rows(lambda rows: _distances(first, neighbour, cost, sources[rows]), len(sources), workers)
+    def search(part: RegionGraph, cost: Tensor, sources: Tensor, workers: int | None) -> Array:
+        first, neighbour, edge = part.neighbours
+        arrays = [tensor.numpy() for tensor in (first, neighbour, cost[edge])]
+        parts = host.map_rows(lambda rows: _distances(*arrays, sources.numpy()[rows]), len(sources), workers)
         return np.concatenate(parts, axis=1)
 
-    return host.run(search, first, neighbour, cost[edge], sources)
+    found = host.map_images(search, graph.parts, graph.split_pairs(cost), graph.split_nodes(sources), workers=workers)
+    return host.to_device(np.concatenate(found, axis=2), cost.device)
 
 
-def farthest_points(graph: RegionGraph, cost: Tensor, weight: Tensor, count: int, reach: float) -> Tensor:
-    """int64 [count]: each is the region with the largest `weight` × distance, up to `reach`, from those before."""
-    first, neighbour, edge = graph.neighbours
-    return host.run(_farthest_points, first, neighbour, cost[edge], weight, min(count, len(graph)), reach)
+def farthest_points(
+    graph: RegionGraph, cost: Tensor, weight: Tensor, count: int, reach: float, workers: int | None = None
+) -> Tensor:
+    """int64 [images, count]: each has the largest `weight` × distance, up to `reach`, from those before it."""
+
+    def pick(part: RegionGraph, cost: Tensor, weight: Tensor, _: int | None) -> Tensor:
+        first, neighbour, edge = part.neighbours
+        return host.run(_farthest_points, first, neighbour, cost[edge], weight, min(count, len(part)), reach)
+
+    found = host.map_images(pick, graph.parts, graph.split_pairs(cost), graph.split_nodes(weight), workers=workers)
+    return host.to_device(torch.stack(found), cost.device)
 
 
 @kernel

@@ -1,6 +1,6 @@
 """The adjacency graph of a label map."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +16,11 @@ POINTS = 8  # pixels that stand for a region when feature maps are pooled
 
 @dataclass
 class RegionGraph:
-    """n regions and the m pairs of them that touch. Lengths and areas are in pixels."""
+    """n regions and the m pairs of them that touch. Lengths and areas are in pixels.
+
+    A batch of images with equal size and equally many regions is one graph: their label maps lie one below another, and
+    the regions are numbered on from image to image. Coordinates stay each image's own.
+    """
 
     labels: Tensor  # int32 [H, W]
     edges: Tensor  # int64 [m, 2]
@@ -28,6 +32,18 @@ class RegionGraph:
     border: Tensor  # [n], length along the image's frame
     points: Tensor  # [n, POINTS, 2] x y
 
+    images = 1
+
+    @classmethod
+    def stack(cls, parts: list["RegionGraph"], device: torch.device) -> "RegionGraph":
+        """The batch of single graphs on the CPU."""
+        starts = range(0, len(parts) * len(parts[0]), len(parts[0]))
+        shifted = [replace(part, labels=part.labels + at, edges=part.edges + at) for part, at in zip(parts, starts)]
+        columns = (torch.cat([getattr(part, field.name) for part in shifted]) for field in fields(cls))
+        graph = cls(*(host.to_device(column, device) for column in columns))
+        graph.images, graph.parts = len(parts), parts
+        return graph
+
     @classmethod
     def of(cls, labels: Tensor, edge_maps: Tensor) -> "RegionGraph":
         """`labels` [H, W] must use every value from 0 to n - 1; `edge_maps` is [channels, H, W]."""
@@ -35,6 +51,37 @@ class RegionGraph:
 
     def __len__(self) -> int:
         return len(self.area)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Each image's height and width."""
+        return len(self.labels) // self.images, self.labels.shape[1]
+
+    @cached_property
+    def parts(self) -> list["RegionGraph"]:
+        """Each image's own graph, on the CPU."""
+        return [RegionGraph(*(host.to_host(getattr(self, field.name)) for field in fields(self)))]
+
+    def split_nodes(self, values: Tensor) -> list[Tensor]:
+        """[..., n] as each image's own, on the CPU."""
+        return list(host.to_host(values.unflatten(-1, (self.images, -1)).movedim(-2, 0)))
+
+    def split_pairs(self, values: Tensor) -> list[Tensor]:
+        """[m, ...] as each image's own, on the CPU."""
+        return list(host.to_host(values).split([len(part.edges) for part in self.parts]))
+
+    def tables(self, values: Tensor) -> Tensor:
+        """[n, ...] as [images, n / images, ...]."""
+        return values.unflatten(0, (self.images, -1))
+
+    def by_image(self, rows: Tensor) -> Tensor:
+        """[S, n] as [images, S, n / images]."""
+        return rows.unflatten(1, (self.images, -1)).transpose(0, 1)
+
+    @staticmethod
+    def joined(rows: Tensor) -> Tensor:
+        """The inverse of `by_image`."""
+        return rows.transpose(0, 1).flatten(1)
 
     @cached_property
     def neighbours(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -51,16 +98,18 @@ class RegionGraph:
         return sums / total[:, None]
 
     def pool(self, feature_map: Tensor, stride: int) -> Tensor:
-        """The mean [n, C] of a map [C, h, w], interpolated bilinearly at each region's points."""
-        channels, height, width = feature_map.shape
+        """The mean [n, C] of a map [images, C, h, w], interpolated bilinearly at each region's points."""
+        _, channels, height, width = feature_map.shape
         position = self.points / stride - 0.5
         near, fraction = position.floor().long(), position - position.floor()
         cells = torch.stack([near, near + 1], -1)  # [n, POINTS, xy, 2]
         shares = torch.stack([1 - fraction, fraction], -1)
         index = cells[:, :, 1, :, None].clamp(0, height - 1) * width + cells[:, :, 0, None].clamp(0, width - 1)
+        image = torch.arange(len(self), device=index.device) // (len(self) // self.images)
         weights = shares[:, :, 1, :, None] * shares[:, :, 0, None] / POINTS
-        table = feature_map.permute(1, 2, 0).reshape(-1, channels).float()
-        return F.embedding_bag(index.flatten(1), table, mode="sum", per_sample_weights=weights.flatten(1))
+        table = feature_map.permute(0, 2, 3, 1).reshape(-1, channels).float()
+        index = index.flatten(1) + image[:, None] * (height * width)
+        return F.embedding_bag(index, table, mode="sum", per_sample_weights=weights.flatten(1))
 
     def histogram(self, bins: Tensor, count: int) -> Tensor:
         """From each pixel's bin in k histograms, int [k, H, W], to [n, k·count] that sums to 1 a region."""

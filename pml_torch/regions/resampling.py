@@ -24,6 +24,12 @@ def resize_labels(labels: Tensor, size: tuple[int, int], workers: int | None = N
     return host.run(resize, labels)
 
 
+def resample(labels: Array, size: tuple[int, int]) -> Array:
+    """By nearest neighbours."""
+    rows, columns = (((np.arange(new) + 0.5) * old / new).astype(int) for old, new in zip(labels.shape, size))
+    return labels[rows][:, columns]
+
+
 def compact(labels: Tensor) -> tuple[Tensor, Tensor]:
     """The labels renumbered from 0 as int32, and each new label's old value."""
     values, renumbered = torch.unique(labels, return_inverse=True)

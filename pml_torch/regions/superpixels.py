@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from kornia.filters import spatial_gradient
 from torch import Tensor
 
 from pml_torch import host
@@ -16,18 +15,17 @@ PLACING_CONTRAST, MERGING_CONTRAST = 0.55, 0.08
 SIZE_POWER = 0.5
 
 
-def lab_gradient(lab: Tensor) -> Tensor:
-    """[3, H, W] to Sobel derivatives [3, xy, H, W]."""
-    return spatial_gradient(lab[None])[0]
+def reliefs(edge_maps: Tensor, gradient: Tensor) -> Tensor:
+    """From `edge_maps` [B, 2, H, W] and Lab derivatives [B, 3, xy, H, W] to maps that place and that merge."""
+    contrast = gradient.square().sum((1, 2)).sqrt()
+    contrast, learned = contrast / (contrast + 10), edge_maps.mean(1)
+    return torch.stack([torch.lerp(learned, contrast, share) for share in (PLACING_CONTRAST, MERGING_CONTRAST)], 1)
 
 
-def superpixels(edge_maps: Tensor, gradient: Tensor, mean_area: float, level: float | None) -> Tensor:
+def superpixels(edge_maps: Tensor, relief: Tensor, mean_area: float, level: float | None) -> Tensor:
     """int32 labels [H, W] of regions of about `mean_area` pixels; with a `level`, of their UCM cut there."""
-    contrast = gradient.square().sum((0, 1)).sqrt()
-    contrast, learned = contrast / (contrast + 10), edge_maps.mean(0)
-    labels = host.run(basins, torch.lerp(learned, contrast, PLACING_CONTRAST))
-    count = max(1, round(labels.numel() / mean_area))
-    labels = host.run(_coarsen, labels, torch.lerp(learned, contrast, MERGING_CONTRAST), SIZE_POWER, count, np.inf)
+    labels = host.run(basins, relief[0])
+    labels = host.run(_coarsen, labels, relief[1], SIZE_POWER, max(1, round(labels.numel() / mean_area)), np.inf)
     return labels if level is None else host.run(_coarsen, labels, edge_maps.amax(0), 0.0, 1, level)
 
 
