@@ -6,10 +6,10 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
+from pml_torch import host
 from pml_torch.cues import grouping, seeded, symmetry
 from pml_torch.cues.contract import Cue
 from pml_torch.errors import InputError
-from pml_torch.host import to_host
 from pml_torch.scene import Scene
 from pml_torch.seeds import Seeds
 
@@ -68,7 +68,7 @@ class Energy(nn.Module):
     def lambda_range(self, seeds: Seeds) -> tuple[float, float]:
         low, high = LAMBDA_RANGE
         if seeds.belief is not None and "same_object" in self.names:
-            low = max(low, (LEAST_BELIEF - 1) * float(to_host(self.weights)[self.names.index("same_object")])) or low
+            low = max(low, (LEAST_BELIEF - 1) * float(host.to_host(self.weights)[self.names.index("same_object")])) or low
         return low, high
 
     def _cues(self) -> list[Cue]:

@@ -33,7 +33,7 @@ class Request:
         elif config.tiles > 1:
             pixels = resize(pixels, zoomed)
             crops += [pixels[:, rows, columns] for rows, columns in tiling.windows(zoomed, config.tiles)]
-        return cls(config, size, [resize(crop, config.working_size(*crop.shape[1:])) for crop in crops], zoomed, given)
+        return cls(config, size, [resize(crop, config.working_size(*size)) for crop in crops], zoomed, given)
 
     def rank(self, pools: list[Pool], top_k: int, workers: int | None) -> tuple[Pool, Tensor]:
         """`Pool.best` of all the crops' pools."""

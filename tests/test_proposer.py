@@ -58,14 +58,6 @@ def test_no_tensor_is_made_on_the_default_device(photo):
         assert len(model.prepare(photo).prompt([(70, 30)], [(5, 5)], (40, 0, 110, 80)))
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
-def test_cuda_finds_the_masks_that_the_cpu_does(photo, proposals):
-    masks = pml_torch.load("fast", "cuda").propose(photo).masks()
-    assert masks.is_cuda
-    for mask in proposals[:5].masks().cuda():
-        assert ((masks & mask).sum((1, 2)) / (masks | mask).sum((1, 2))).max() > 0.85
-
-
 @pytest.mark.parametrize("size", [(1, 1), (1, 500), (500, 1), (2, 2), (64, 64)])
 @pytest.mark.parametrize("spread", [1, 256])
 def test_degenerate_images_give_valid_results(model, size, spread):

@@ -17,4 +17,4 @@ model:
   cluster_overlap: 1.0
   ranker: learned
   diversity: 2.0
-  hierarchy: {classifier: mlp, samples: 300, filter: true, rerank_from: 120, rerank_pairs: 4}
+  hierarchy: {classifier: logistic, samples: 300, filter: true, rerank_from: 120, rerank_pairs: 4}
