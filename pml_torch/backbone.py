@@ -45,6 +45,17 @@ def normalise(images: Tensor) -> Tensor:
     return ((images - mean[:, None, None]) / std[:, None, None]).contiguous(memory_format=torch.channels_last)
 
 
+def half_precision(device: torch.device) -> torch.autocast:
+    """For the pretrained networks: float16 on CUDA, and bfloat16 on a CPU that has instructions for it."""
+    if device.type == "cuda":
+        return torch.autocast("cuda", torch.float16)
+    return torch.autocast("cpu", torch.bfloat16, enabled=_native_bfloat16(device))
+
+
+def _native_bfloat16(device: torch.device) -> bool:
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
 class Frozen(nn.Module):
     """A pretrained network: it never leaves evaluation mode, and checkpoints do not store it."""
 
@@ -86,7 +97,9 @@ class Backbone(Frozen):
             if hasattr(network, "patch_embed"):
                 size = [side // CELL * network.patch_embed.patch_size[0] for side in padded.shape[-2:]]
                 inputs = F.interpolate(padded, size, mode="bilinear")
-            with torch.autocast(images.device.type, torch.float16, enabled=images.is_cuda):
+                for block in network.blocks:  # in bfloat16 on a CPU, the fused kernel takes twice as long
+                    block.attn.fused_attn = not _native_bfloat16(images.device)
+            with half_precision(images.device):
                 maps += network.forward_intermediates(
                     inputs, layers, norm=True, stop_early=True, intermediates_only=True
                 )

@@ -5,9 +5,8 @@ import torch
 from torch import Tensor
 
 from pml_torch import host
-from pml_torch.jit import Array, kernel
+from pml_torch.jit import Array, find, kernel
 from pml_torch.regions.graph import RegionGraph
-from pml_torch.regions.merging import find
 
 COMPONENTS = 2
 LARGEST_SHARE = 0.98  # of the image: anything larger is an artefact of a large |λ|

@@ -26,6 +26,15 @@ def inline(function: Callable[..., Any]) -> Any:
     return numba.njit(inline="always", error_model="numpy")(function)
 
 
+@inline
+def find(parent: Array, p: Index) -> Index:
+    """The root of `p` in a union-find forest."""
+    while parent[p] != p:
+        parent[p] = parent[parent[p]]
+        p = parent[p]
+    return p
+
+
 class _Announcer(event.Listener):
     announced = False
 
@@ -39,5 +48,5 @@ class _Announcer(event.Listener):
 
 
 def announce_compilation() -> None:
-    """Say so, once, if a kernel is not in the cache: compiling them all takes most of a minute."""
+    """Say so, once, if a kernel is not in the cache: compiling them all takes up to half a minute."""
     event.register("numba:compile", _Announcer())

@@ -22,7 +22,7 @@ def min_cut(edges: Array, weights: Array, cost: Array) -> Array:
 
 
 def thresholds(edges: Array, weights: Array, unaries: Array, slope: Array, low: float, high: float, out: Array) -> None:
-    """The arguments of `flow.thresholds`. It solves for every λ, and leaves the range to its caller."""
+    """The arguments of `parametric.thresholds`. It solves for every λ, and leaves the range to its caller."""
     proper = edges[:, 0] != edges[:, 1]
     for unary, result in zip(unaries, out):
         result[:] = -unary

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pml_torch.cuts import flow, reference
+from pml_torch.cuts import parametric, reference
 from pml_torch.errors import InputError
 from pml_torch.host import map_rows, to_device, to_numpy
 from pml_torch.jit import Array
 
-SOLVERS = {"numba": flow.thresholds, "pymaxflow": reference.thresholds}
+SOLVERS = {"numba": parametric.thresholds, "pymaxflow": reference.thresholds}
 
 
 def parametric_min_cut(

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torchvision.ops import roi_align
 from tqdm import tqdm
 
-from pml_torch.backbone import Frozen, normalise, pretrained
+from pml_torch.backbone import Frozen, half_precision, normalise, pretrained
 
 NAME, REVISION = "vgg16.tv_in1k", "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f"
 VARIANTS = ("vgg", "vgg-shared")
@@ -30,7 +30,7 @@ class OxfordNet(Frozen):
         """fc7 [K, FEATURES] of `boxes` [K, 4] in uint8 `pixels` [3, H, W]: of warped crops, or of one shared map."""
         image, device = normalise(pixels[None]), pixels.device.type
         features = [boxes.new_zeros(0, FEATURES)]
-        with torch.autocast(device, torch.float16, enabled=device == "cuda"):
+        with half_precision(pixels.device):
             if variant == "vgg-shared":
                 padding = (0, -pixels.shape[2] % STRIDE, 0, -pixels.shape[1] % STRIDE)
                 shared = self.convolutions(nn.functional.pad(image, padding))

@@ -6,15 +6,7 @@ import numpy as np
 
 from pml_torch.hierarchy import linkage
 from pml_torch.hierarchy.linkage import Segments
-from pml_torch.jit import Array, Index, inline, kernel
-
-
-@inline
-def find(parent: Array, p: Index) -> Index:
-    while parent[p] != p:
-        parent[p] = parent[parent[p]]
-        p = parent[p]
-    return p
+from pml_torch.jit import Array, find, kernel
 
 
 @kernel
