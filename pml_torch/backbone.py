@@ -1,6 +1,7 @@
 """Frozen, pretrained timm networks."""
 
 import os
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -93,13 +94,14 @@ class Backbone(Frozen):
         maps = [F.pixel_unshuffle(padded, 2)]
         network: Any
         for network, layers in zip(self.networks, self.layers):
-            inputs = padded
-            if hasattr(network, "patch_embed"):
+            inputs, is_transformer = padded, hasattr(network, "patch_embed")
+            if is_transformer:
                 size = [side // CELL * network.patch_embed.patch_size[0] for side in padded.shape[-2:]]
                 inputs = F.interpolate(padded, size, mode="bilinear")
                 for block in network.blocks:  # in bfloat16 on a CPU, the fused kernel takes twice as long
                     block.attn.fused_attn = not _native_bfloat16(images.device)
-            with half_precision(images.device):
+            # A small CNN gains little from bfloat16, and loses more.
+            with half_precision(images.device) if is_transformer or images.is_cuda else nullcontext():
                 maps += network.forward_intermediates(
                     inputs, layers, norm=True, stop_early=True, intermediates_only=True
                 )

@@ -158,15 +158,18 @@ def _areas(members: Array, area: Array) -> Array:
 
 @kernel
 def _boxes(members: Array, boxes: Array) -> Array:
+    # As maxima of products of integers, which vectorise: the near sides are measured back from `far`.
+    far, sides = np.int32(boxes.max() if len(boxes) else 0), np.empty((4, len(boxes)), np.int32)
+    for p in range(len(boxes)):
+        for k in range(4):
+            sides[k, p] = (boxes[p, k] if k >= 2 else far - boxes[p, k]) * (boxes[p, 2] > 0)
     result = np.zeros((len(members), 4), np.float32)
     for row in range(len(members)):
-        left, top, right, bottom = np.inf, np.inf, 0.0, 0.0
-        for p in range(len(boxes)):
-            if members[row, p] and boxes[p, 2] > 0:
-                left, top = min(left, boxes[p, 0]), min(top, boxes[p, 1])
-                right, bottom = max(right, boxes[p, 2]), max(bottom, boxes[p, 3])
-        if right > 0:
-            result[row, 0], result[row, 1], result[row, 2], result[row, 3] = left, top, right, bottom
+        for k in range(4):
+            most = np.int32(0)
+            for p in range(len(boxes)):
+                most = max(most, np.int32(members[row, p] * sides[k, p]))
+            result[row, k] = most if k >= 2 or most == 0 else far - most
     return result
 
 

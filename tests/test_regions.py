@@ -83,7 +83,7 @@ def test_a_colour_seed_separates_two_colours(model):
     pixels = torch.zeros(3, 64, 64, dtype=torch.uint8)
     pixels[0, :, :32] = pixels[2, :, 32:] = 220
     with model.inference():
-        scene = model.observe(pixels)
+        scene = model.observe(pixels)[0]
     left = (colour_seeds(scene, 2).colour_odds > 0)[:, scene.graph.labels][..., :210].float().mean((1, 2))
     assert sorted(left.tolist()) == [0, 1]
 

@@ -1,11 +1,9 @@
 """Greedy selection of masks by quality and by how little they overlap those already chosen."""
 
-import heapq
-
 import numpy as np
 from torch import Tensor
 
-from pml_torch import host
+from pml_torch import heap, host
 from pml_torch.candidates import mask_boxes
 from pml_torch.jit import Array, kernel
 
@@ -53,12 +51,13 @@ def _select(
     count = len(words)
     areas = np.array([_shared_area(words, c, c, byte_areas) for c in range(count)])
     # A score can only fall, so a mask is compared with the newly taken ones only when it reaches the top of the heap.
-    heap = [(-np.float64(quality[c]), c) for c in range(count)]
-    heapq.heapify(heap)
+    queue = heap.empty(count)
+    for c in range(count):
+        heap.push(queue, -quality[c], c)
     overlap, compared = np.full(count, 0.0 if diversity else max_overlap), np.zeros(count, np.int64)
     taken, scores, total = np.empty(count, np.int64), np.empty(count, np.float32), 0
-    while heap and total < limit:
-        key, c = heapq.heappop(heap)
+    while queue[0] and total < limit:
+        key, c = heap.pop(queue)
         nearest = overlap[c]
         for i in range(compared[c], total):
             other = taken[i]
@@ -76,7 +75,7 @@ def _select(
             continue
         if nearest > overlap[c]:
             overlap[c] = nearest
-            heapq.heappush(heap, (-quality[c] * (1 - nearest) ** diversity, c))
+            heap.push(queue, -quality[c] * (1 - nearest) ** diversity, c)
         else:
             taken[total], scores[total] = c, -key
             total += 1

@@ -1,12 +1,10 @@
 """Shortest paths over the region graph."""
 
-import heapq
-
 import numpy as np
 import torch
 from torch import Tensor
 
-from pml_torch import host
+from pml_torch import heap, host
 from pml_torch.jit import Array, kernel
 from pml_torch.regions.graph import RegionGraph
 
@@ -42,18 +40,19 @@ def farthest_points(
 @kernel
 def _spread(first: Array, neighbour: Array, cost: Array, sources: Array, distance: Array, dearest: Array) -> None:
     """Dijkstra's search, lowering `distance` in place."""
-    heap = [(np.float32(0), p) for p in sources]
+    queue = heap.empty(len(sources) + len(neighbour))
     for p in sources:
         distance[p] = dearest[p] = 0
-    while heap:
-        so_far, p = heapq.heappop(heap)
+        heap.push(queue, 0, p)
+    while queue[0]:
+        so_far, p = heap.pop(queue)
         if so_far > distance[p]:
             continue
         for slot in range(first[p], first[p + 1]):
             q, further = neighbour[slot], so_far + cost[slot]
             if further < distance[q]:
                 distance[q], dearest[q] = further, max(dearest[p], cost[slot])
-                heapq.heappush(heap, (further, q))
+                heap.push(queue, further, q)
 
 
 @kernel

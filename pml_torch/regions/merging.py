@@ -1,9 +1,8 @@
 """Greedy merging of adjacent regions, and what a sequence of merges implies."""
 
-import heapq
-
 import numpy as np
 
+from pml_torch import heap
 from pml_torch.hierarchy import linkage
 from pml_torch.hierarchy.linkage import Segments
 from pml_torch.jit import Array, find, kernel
@@ -31,29 +30,32 @@ def merge(
         older[half], newest[ends[half]] = newest[ends[half]], half
     facing = np.full(n, -1)
 
-    def cost(edge: int) -> float:
+    def cost(edge: int) -> np.float32:
+        a, b = ends[2 * edge], ends[2 * edge + 1]
         if learned is not None:
-            return linkage.dissimilarity(learned, ends[2 * edge], ends[2 * edge + 1], edge, lengths[edge], areas)
-        return totals[edge] / lengths[edge] * min(size_factor[ends[2 * edge]], size_factor[ends[2 * edge + 1]])
+            return np.float32(linkage.dissimilarity(learned, a, b, edge, lengths[edge], areas))
+        return np.float32(totals[edge] / lengths[edge] * min(size_factor[a], size_factor[b]))
 
     if learned is not None:
         linkage.start(learned)
-    queued = np.empty(len(edges))  # the key of each edge's valid heap entry
+    queued = np.empty(len(edges), np.float32)  # the key of each edge's valid entry in the queue
+    queue = heap.empty(3 * len(edges))
     for edge in range(len(edges)):
         queued[edge] = cost(edge)
-    heap = [(queued[edge], edge) for edge in range(len(edges))]
-    heapq.heapify(heap)
+        heap.push(queue, queued[edge], edge)
     merges, costs, count = np.empty((n, 2), np.int64), np.empty(n), 0
-    while heap and n - count > keep:
-        key, edge = heapq.heappop(heap)
+    while queue[0] and n - count > keep:
+        if queue[0] + len(edges) >= len(queue):  # a merge queues each edge once at most
+            queue = np.concatenate((queue, queue))
+        key, edge = heap.pop(queue)
         if lengths[edge] == 0 or key != queued[edge]:
             continue
         if learned is not None:
             if n - count <= learned.rerank_from:
-                edge = _reranked(learned, edge, heap, queued, ends, lengths, areas)
+                edge = _reranked(learned, edge, queue, queued, ends, lengths, areas)
         elif cost(edge) > key:  # costs that rose are refreshed only when they surface
             queued[edge] = cost(edge)
-            heapq.heappush(heap, (queued[edge], edge))
+            heap.push(queue, queued[edge], edge)
             continue
         kept, absorbed = ends[2 * edge], ends[2 * edge + 1]
         merges[count, 0], merges[count, 1], costs[count] = kept, absorbed, queued[edge]
@@ -83,24 +85,24 @@ def merge(
                     linkage.join_boundaries(learned, twin, own)
                 elif cost(twin) < queued[twin]:
                     queued[twin] = cost(twin)
-                    heapq.heappush(heap, (queued[twin], twin))
+                    heap.push(queue, queued[twin], twin)
         newest[kept] = joined
         while joined >= 0:
             if learned is not None:  # every pair of the new segment may have changed either way
                 queued[joined // 2] = cost(joined // 2)
-                heapq.heappush(heap, (queued[joined // 2], joined // 2))
+                heap.push(queue, queued[joined // 2], joined // 2)
             facing[ends[joined ^ 1]], joined = -1, older[joined]
     return merges[:count], costs[:count]
 
 
 @kernel
 def _reranked(
-    learned: Segments, cheapest: int, heap: list, queued: Array, ends: Array, lengths: Array, areas: Array
+    learned: Segments, cheapest: int, queue: Array, queued: Array, ends: Array, lengths: Array, areas: Array
 ) -> int:
     """Of the few cheapest pairs, the one that is best once its silhouette counts too. The others stay queued."""
     shortlist = [cheapest]
-    while heap and len(shortlist) < learned.rerank_pairs:
-        key, edge = heapq.heappop(heap)
+    while queue[0] and len(shortlist) < learned.rerank_pairs:
+        key, edge = heap.pop(queue)
         if lengths[edge] > 0 and key == queued[edge] and edge not in shortlist:
             shortlist.append(edge)
     best, highest = cheapest, -np.inf
@@ -112,7 +114,7 @@ def _reranked(
         merit = linkage.SILHOUETTE_WEIGHT * linkage.silhouette(learned, a, b, around, areas) - queued[edge]
         if merit > highest:
             best, highest = edge, merit
-        heapq.heappush(heap, (queued[edge], edge))
+        heap.push(queue, queued[edge], edge)
     return best
 
 
