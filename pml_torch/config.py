@@ -24,7 +24,7 @@ class ModelConfig:
     hierarchy_candidates: bool
     cluster_overlap: float
     ranker: str
-    diversity: float
+    diverse: bool
 
     hierarchy: dict[str, Any] | None = None  # the learned merging's settings; without them, it is the plain UCM
 

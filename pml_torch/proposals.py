@@ -24,7 +24,7 @@ class Proposals:
 
     superpixels: Tensor  # int32 [H, W], from 0 to n - 1
     members: Tensor  # bool [K, n]
-    scores: Tensor  # [K], from 0 to 1 and falling: quality, discounted for overlap with better masks
+    scores: Tensor  # [K], from 0 to 1 and falling: what each is expected to add to the masks before it
     predicted_iou: Tensor  # [K], with the object that each mask fits best
     _extents: tuple[Tensor, Tensor] | None = field(default=None, kw_only=True)
 

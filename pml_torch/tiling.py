@@ -3,18 +3,19 @@
 from dataclasses import dataclass
 from itertools import product
 
+import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from pml_torch import host
 from pml_torch.candidates import touching
+from pml_torch.jit import Array
 from pml_torch.ranking.ordering import select
 from pml_torch.regions.graph import extents
 from pml_torch.regions.resampling import overlay, resize_labels
 
 OVERLAP = 0.2  # of a tile's side
-KEPT = 1500  # masks that each crop contributes
+KEPT, DIVERSITY = 1000, 2.0  # each crop contributes this many masks, picked so
 
 
 @dataclass
@@ -29,14 +30,10 @@ class Pool:
     def __getitem__(self, rows: Tensor) -> "Pool":
         return Pool(self.labels, self.members[rows], self.quality[rows], self.iou[rows])
 
-    def extents(self) -> tuple[Tensor, Tensor]:
-        """The superpixels' areas [n] and boxes [n, 4]."""
-        return host.run(extents, self.labels, self.members.shape[1])
-
-    def best(self, count: int, diversity: float) -> tuple["Pool", Tensor]:
-        """The best and most varied masks in order, and their falling scores."""
-        rows, scores = select(self.members, *self.extents(), self.quality, count, diversity, 1 - 1e-9)
-        return self[rows], scores
+    def thinned(self) -> "Pool":
+        """The `KEPT` best and most varied masks."""
+        area, boxes = host.run(extents, self.labels, self.members.shape[1])
+        return self[select(self.members, area, boxes, self.quality, KEPT, DIVERSITY)[0]]
 
 
 Window = tuple[slice, slice]
@@ -71,14 +68,28 @@ def uncut(pool: Pool, window: Window, size: tuple[int, int]) -> Pool:
     return pool[~touching(pool.members, torch.cat([labels[0, :0], *(side for side, inner in sides if inner)]))]
 
 
-def join(pools: list[Pool], places: list[Window], size: tuple[int, int], workers: int | None) -> Pool:
-    """One pool at `size`, on the common refinement of the pools' superpixels."""
+def refinement(
+    pools: list[Pool], places: list[Window], size: tuple[int, int], workers: int | None
+) -> tuple[Tensor, Tensor]:
+    """The common refinement of the pools' superpixels at `size`, and its parents as `cover` takes them."""
     layers = []
     for pool, (rows, columns) in zip(pools, places):
         layers.append(pool.labels.new_zeros(size))  # 0 is outside the crop
         shape = (rows.stop - rows.start, columns.stop - columns.start)
         layers[-1][rows, columns] = resize_labels(pool.labels, shape, workers) + 1
-    labels, parents = overlay(layers)
-    members = [F.pad(pool.members, (1, 0)).index_select(1, parent) for pool, parent in zip(pools, parents)]
-    quality, iou = torch.cat([pool.quality for pool in pools]), torch.cat([pool.iou for pool in pools])
-    return Pool(labels, torch.cat(members), quality, iou)
+    labels, parents = overlay(torch.stack(layers))
+    return labels, parents - 1
+
+
+def gather(pools: list[Pool], parents: Tensor, rows: Tensor) -> Tensor:
+    """bool [len(rows), atoms]: those `rows` of all the pools' masks, on the common refinement."""
+
+    def take(parents: Array, rows: Array) -> Array:
+        members, start = np.empty((len(rows), parents.shape[1]), bool), 0
+        for pool, parent in zip(pools, parents):
+            own = (rows >= start) & (rows < start + len(pool.members))
+            members[own] = np.pad(pool.members.numpy()[rows[own] - start], ((0, 0), (0, 1))).take(parent, axis=1)
+            start += len(pool.members)
+        return members
+
+    return host.run(take, parents, rows)

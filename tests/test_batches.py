@@ -44,7 +44,9 @@ def test_a_batch_gives_the_single_results(small, photos, ranker, monkeypatch):
     # Convolutions round differently in a batch, and that can tip a watershed. Everything after them must agree.
     backbone, edges = small.backbone.forward, small.edges.forward
     monkeypatch.setattr(small.backbone, "forward", lambda x: list(map(torch.cat, zip(*map(backbone, x.split(1))))))
-    monkeypatch.setattr(small.edges, "forward", lambda x: map(torch.cat, zip(*map(edges, zip(*(m.split(1) for m in x))))))
+    monkeypatch.setattr(
+        small.edges, "forward", lambda x: map(torch.cat, zip(*map(edges, zip(*(m.split(1) for m in x)))))
+    )
     small.batch_size = 3
     for batched, single in zip(small.propose(images, 20), singles, strict=True):
         assert batched.superpixels.equal(single.superpixels)

@@ -16,5 +16,5 @@ model:
   hierarchy_candidates: true
   cluster_overlap: 1.0
   ranker: learned
-  diversity: 2.0
+  diverse: true
   hierarchy: {classifier: logistic, samples: 300, filter: true, rerank_from: 120, rerank_pairs: 4}

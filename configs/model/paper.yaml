@@ -15,7 +15,7 @@ model:
   hierarchy_candidates: false
   cluster_overlap: 0.9
   ranker: vgg
-  diversity: 0.0
+  diverse: false
   hierarchy: null
 
 init: default

@@ -84,7 +84,9 @@ def thresholds(edges: Array, weights: Array, unaries: Array, slope: Array, low: 
                     guesses = families.guess(
                         edges, residual, cost, slope, order, stack[:pending], family, unsolved, dropped
                     )
-                elif families.repair(edges, residual, result, dropped[:guesses], repairs >= MOST_REPAIRS, family, unsolved):
+                elif families.repair(
+                    edges, residual, result, dropped[:guesses], repairs >= MOST_REPAIRS, family, unsolved
+                ):
                     repairs += 1
                 else:
                     break

@@ -17,7 +17,7 @@ LIMITS: dict[tuple[str, ...], tuple[type, float, float]] = {
     ),
     ("min_side", "max_side"): (int, 32, 4096),
     ("rate", "C", "superpixel_area", "tolerance"): (float, 1e-12, 1e30),
-    ("decay", "area_step", "diversity"): (float, 0, 100),
+    ("decay", "area_step"): (float, 0, 100),
     ("held_out", "cluster_overlap", "superpixel_level"): (float, 0, 1),
 }
 MAY_BE_NULL = ("seed_count", "superpixel_level", "val_images")

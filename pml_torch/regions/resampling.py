@@ -36,15 +36,20 @@ def compact(labels: Tensor) -> tuple[Tensor, Tensor]:
     return renumbered.int(), values.long()
 
 
-def overlay(layers: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-    """The common refinement of label maps [H, W] with values ≥ 0, and for each map its label of each new region."""
-    common = torch.zeros_like(layers[0])
-    parents: list[Tensor] = []
-    for layer in layers:
-        span = int(layer.max()) + 1
-        common, pairs = compact(common.long() * span + layer)
-        parents = [parent[pairs // span] for parent in parents] + [pairs % span]
-    return common, parents
+def overlay(layers: Tensor) -> tuple[Tensor, Tensor]:
+    """The common refinement of label maps [k, H, W] with values ≥ 0, and each map's label [k, n] of its regions."""
+
+    def refine(flat: Array) -> tuple[Array, Array]:
+        starts = np.flatnonzero(np.r_[True, (flat[:, 1:] != flat[:, :-1]).any(0)])  # of runs: far fewer than pixels
+        common = np.zeros(len(starts), np.int64)
+        for runs in flat[:, starts]:
+            common = np.unique(common * (int(runs.max()) + 1) + runs, return_inverse=True)[1]
+        example = np.empty(common.max() + 1, np.int64)
+        example[common] = starts
+        labels = np.repeat(common.astype(np.int32), np.diff(starts, append=flat.shape[1]))
+        return labels.reshape(layers.shape[1:]), flat[:, example].astype(np.int64)
+
+    return host.run(refine, layers.flatten(1))
 
 
 def _taps(old: int, new: int) -> tuple[Array, Array]:
