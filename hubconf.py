@@ -9,3 +9,4 @@ dependencies = ["torch", "torchvision", "timm", "kornia", "numba"]
 default = _partial(load, "default")
 fast = _partial(load, "fast")
 fine = _partial(load, "fine")
+paper = _partial(load, "paper")

@@ -9,6 +9,7 @@ import sys
 import timeit
 from functools import partial
 
+import common
 import numpy as np
 import torch
 from scipy.spatial import Delaunay
@@ -18,7 +19,7 @@ from pml_torch.cuts.reference import min_cut
 from pml_torch.files import SAMPLES
 from pml_torch.seeds import location_seeds
 
-TARGETS = {"photos": 50, "smoothed": 3, "two workers": 1.7}
+TARGETS = {"photos": 120, "smoothed": 6, "two workers": 1.7}
 
 
 def baseline(edges, weights, unaries, slope):
@@ -51,9 +52,9 @@ def seconds(*functions, rounds=5):
     return np.min([[timeit.timeit(function, number=1) for function in functions] for _ in range(rounds)], axis=0)
 
 
-def photo_graphs():
-    if len(sys.argv) > 1:
-        with np.load(sys.argv[1]) as file:
+def photo_graphs(archive):
+    if archive:
+        with np.load(archive) as file:
             for i in range(len(file) // 4):
                 yield (
                     file[f"edges{i}"].astype(np.int64),
@@ -94,8 +95,8 @@ def compare(name, graphs):
     return theirs / own
 
 
-def main():
-    photos = list(photo_graphs())
+def main(archive=None):
+    photos = list(photo_graphs(archive))
     ratios = {"photos": compare("photo graphs", photos)}
     hard = {"photo graphs, smoothed": [smoothed(*graph) for graph in photos]}
     hard |= {f"{nodes} nodes, smoothed": [smoothed(*planar_graph(nodes))] for nodes in (500, 1500, 5000)}
@@ -104,10 +105,10 @@ def main():
     full = [(edges, weights, np.resize(unary, (200, len(slope))), slope) for edges, weights, unary, slope in photos]
     one, two = sum(seconds(partial(ours, graph, 1), partial(ours, graph, 2)) for graph in full)
     ratios["two workers"] = one / two
-    for name, ratio in ratios.items():
-        print(f"{name}: {ratio:.2f}×, target {TARGETS[name]}×")
-    return any(ratios[name] < target for name, target in TARGETS.items())
+    return any(
+        [common.misses(f"the solver's speed-up, {name}", ratios[name], least) for name, least in TARGETS.items()]
+    )
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(*sys.argv[1:]))

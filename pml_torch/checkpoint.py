@@ -83,6 +83,11 @@ def read(model: str | os.PathLike) -> dict[str, Any]:
     return content
 
 
+def cue_weights(content: dict[str, Any]) -> dict[str, float]:
+    """`Proposer.cue_weights`, from what `read` returns."""
+    return dict(zip(content["config"]["cues"], content["state"]["energy.weights"].tolist()))
+
+
 def save(model: Proposer, path: Path) -> None:
     with atomic_write(path) as file:
         torch.save(model.export(), file)

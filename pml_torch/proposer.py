@@ -149,7 +149,7 @@ class Proposer(nn.Module):
 
     def pools(self, pixels: Tensor, labels: Tensor | None = None) -> list[Pool]:
         """The scored candidates of each of a batch of uint8 images [B, 3, H, W], on the CPU."""
-        pixels, found = host.to_device(pixels, self.device), {}
+        pixels, found = host.to_device(pixels, self.device), dict[int, Pool]()
         for chosen, scene in self.scenes(pixels, self.backbone(pixels), labels):
             found |= dict(zip(chosen, self.score(scene, *self.candidates(self.encoded(scene)))))
         return [found[index] for index in range(len(pixels))]

@@ -1,6 +1,7 @@
 """Seeds: each is a guess at which object is meant, and gives one energy (section 6 of the paper)."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -43,7 +44,8 @@ class Seeds:
         return len(self.positive)
 
     def __getitem__(self, rows: slice | Tensor) -> "Seeds":
-        return replace(self, **{name: value[rows] for name, value in vars(self).items() if torch.is_tensor(value)})
+        own: dict[str, Any] = {name: value[rows] for name, value in vars(self).items() if torch.is_tensor(value)}
+        return replace(self, **own)
 
     @property
     def has_box(self) -> Tensor:

@@ -88,8 +88,12 @@ class Launches(TorchDispatchMode):
 def test_launches_and_waits_do_not_grow_with_the_seeds(small, photos, monkeypatch):
     monkeypatch.setattr(region_network, "CPU_PAIRS", 10**9)  # as on a GPU
     waits, to_host = [], host.to_host
-    monkeypatch.setattr(host, "to_host", lambda tensor: (waits.append(Launches.main()), to_host(tensor))[1])
-    monkeypatch.setattr(Launches, "main", staticmethod(lambda: "pml" not in threading.current_thread().name), False)
+
+    def counted(tensor):
+        waits.append(threading.current_thread() is threading.main_thread())
+        return to_host(tensor)
+
+    monkeypatch.setattr(host, "to_host", counted)
     small.workers = 2
 
     def cost(images, seeds):
@@ -101,7 +105,6 @@ def test_launches_and_waits_do_not_grow_with_the_seeds(small, photos, monkeypatc
         return np.array([launches.count, sum(waits), launches.hidden_waits])
 
     few, many, wide = cost(2, 8), cost(2, 128), cost(6, 8)
-    print(few, many, wide)
     assert (few == many).all() and (few[1:] == wide[1:]).all()
     assert wide[0] - few[0] <= 4 * 8  # each further image adds only copies on the CPU
     assert few[1] <= 16 and few[2] <= 1  # the one is the range of λ, read from a copy on the CPU

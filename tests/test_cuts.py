@@ -76,6 +76,20 @@ def test_large_graphs_match_pymaxflow(smoothing):
         assert np.array_equal(thresholds > 0.1, direct)
 
 
+@pytest.mark.parametrize("width", [1, 2, 30])
+@pytest.mark.parametrize("span", [None, (-0.2, 0.3)])
+def test_long_graphs_with_uneven_slopes_match_pymaxflow(width, span):
+    """Flow spreads slowly here, so the first guess at the saturated edges is often wrong."""
+    grid = torch.arange(900).view(-1, width)
+    edges = torch.cat([torch.stack([own[:-1].flatten(), own[1:].flatten()], 1) for own in (grid, grid.T)])
+    for seed in range(6):
+        random = np.random.default_rng(seed)
+        weights, slope = (torch.tensor(10 ** random.uniform(-2, 1.5, count)) for count in (len(edges), 900))
+        arguments = edges, weights * 2**seed, torch.tensor(random.normal(size=900)) * slope, slope, span
+        expected = parametric_min_cut(*arguments, solver="pymaxflow")
+        assert torch.allclose(parametric_min_cut(*arguments), expected, rtol=0, atol=1e-9)
+
+
 def test_mixed_scales_keep_small_values_exact():
     unary = torch.tensor([1e9, 1e-9, 3e-9], dtype=torch.float64)
     thresholds = parametric_min_cut(torch.tensor([[0, 1], [1, 2]]), torch.tensor([0.0, 1e9]), unary, torch.ones(3))

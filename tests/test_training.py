@@ -1,9 +1,13 @@
+import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 from conftest import ROOT, script
+from PIL import Image
+from scipy.io import savemat
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import pml_torch
@@ -119,17 +123,24 @@ def test_too_few_gpus_stop_the_run(monkeypatch, capsys):
     assert "this machine has 2" in capsys.readouterr().err
 
 
-class Brightness(pml_torch.Cue):
-    def pairwise(self, scene):
-        p, q = scene.graph.edges.T
-        return scene.graph.length * (-(scene.colour[p, 0] - scene.colour[q, 0]).abs() / 10).exp()
+def test_the_papers_method_trains(folder):
+    quick = ["symmetry.steps=5", "ranker.steps=0", "vgg.images=4", "learner.steps=8", "learner.rounds=2"]
+    data = [text for text in settings(folder, "paper") if text.startswith(("data", "cache", "out", "trainer"))]
+    assert main(["train", "model=paper", *data, *quick, "edges.steps=0", "regions.steps=0", "held_out=0.4"]) == 0
+    model = pml_torch.load(folder / "paper", "cpu", ranker="vgg-shared")
+    assert max(model.cue_weights["location"], model.cue_weights["colour_seed"]) > 0 and model.vgg.svm.any(1).all()
 
 
-def test_the_papers_cues_train_beside_a_users_own(folder):
-    cues = "model.cues=[colour,texture,closure,location,colour_seed,test_training.Brightness]"
-    classic = [cues, "model.mixture_components=3", "model.cluster_overlap=0.95", "model.superpixel_level=0.1"]
-    assert main(["train", *settings(folder, "custom"), *classic, "edges.steps=60"]) == 0
-    with pytest.raises(pml_torch.InputError, match="Brightness"):
-        pml_torch.load(folder / "custom")
-    weights = pml_torch.load(folder / "custom", cues=[Brightness]).cue_weights
-    assert weights["Brightness"] >= 0 and weights["location"] > 0 and weights["colour_seed"] > 0
+def test_partitions_train_a_hierarchy(folder):
+    root = folder / "bsds"
+    for split in ("train", "val"):
+        shutil.copytree(folder / f"shapes (é)/{split}/images", root / "images" / split)
+        (root / "groundTruth" / split).mkdir(parents=True)
+        for path in (folder / f"shapes (é)/{split}/labels").iterdir():
+            truth = np.array([[{"Segmentation": np.asarray(Image.open(path)) + 1}]])
+            savemat(root / "groundTruth" / split / f"{path.stem}.mat", {"groundTruth": truth})
+    small = ["model=fast", f"init={folder / 'one'}", "model.min_side=128", "representation.steps=20"]
+    paths = [f"data.root={root}", f"cache={folder}/cache", f"out={folder}/hierarchy", "trainer.accelerator=cpu"]
+    assert main(["train", "data=bsds", *small, *paths]) == 0
+    assert pml_torch.load(folder / "hierarchy").segmenter is not None
+    assert EventAccumulator(str(folder / "hierarchy/tensorboard")).Reload().Scalars("val/F_op OIS")[-1].value > 0.3

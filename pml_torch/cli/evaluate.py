@@ -70,7 +70,7 @@ def _source(arguments: argparse.Namespace, jobs: list[Job], most: int) -> Source
         model = load_model(arguments)
         return lambda job, _: model.propose(job.image(), most).rles()
     if path.is_file() and path.suffix != ".npz":
-        return _from_json(path, jobs)
+        return from_json(path, jobs)
     files = {job.stem: path / f"{job.stem}.npz" for job in jobs} if path.is_dir() else {path.stem: path}
     found = {job.stem for job in jobs if job.stem in files and files[job.stem].is_file()}
     if not found:
@@ -78,7 +78,7 @@ def _source(arguments: argparse.Namespace, jobs: list[Job], most: int) -> Source
     return lambda job, _: Proposals.load(files[job.stem])[:most].rles() if job.stem in found else []
 
 
-def _from_json(path: Path, jobs: list[Job]) -> Source:
+def from_json(path: Path, jobs: list[Job]) -> Source:
     """Records are matched by `file_name`, else by its stem, and by `image_id` only where they have no name."""
     owners: dict[tuple[str, Any], str] = {}
     for job in jobs:

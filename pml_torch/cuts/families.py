@@ -43,8 +43,8 @@ def guess(
         limits[i, 2] = OVERSHOOT / (inverse[p] + inverse[q])
     flow = _level(ends, limits, height, inverse)
 
-    for p in range(len(cost)):
-        family[p], unsolved[p] = p, span[p] >= 0
+    for node in range(len(cost)):
+        family[node], unsolved[node] = node, span[node] >= 0
     count = 0
     for i in range(live):
         edge, p, q = dropped[i], ends[i, 0], ends[i, 1]

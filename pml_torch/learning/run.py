@@ -116,7 +116,7 @@ def _build(settings: dict[str, Any], survey: Survey | None) -> Proposer:
         start = checkpoint.read(settings["init"])
         if start["config"]["backbones"] != config.backbones:
             raise InputError(f"init={settings['init']} has other backbones: choose its model= too, or init=null")
-        known = dict(zip(start["config"]["cues"], start["state"]["energy.weights"].tolist()))
+        known = checkpoint.cue_weights(start)
         weights = torch.tensor([known.get(name, 0.0) for name in names], dtype=torch.float64)
         state = start["state"] | {"energy.weights": weights}
         if (start["config"].get("hierarchy") or {}).get("classifier") != (config.hierarchy or {}).get("classifier"):

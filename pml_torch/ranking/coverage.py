@@ -55,7 +55,7 @@ def _near_pairs(
     members: Array, holders: Array, ranks: Array, homes: Array, sizes: Array,
     parents: Array, atoms: Array, first_atom: Array, area: Array,
 ) -> tuple[Array, Array, Array]:  # fmt: skip
-    """For masks by rising size: mask a's slots are first[a]:first[a + 1], each a larger mask and their fit in (0, 1]."""
+    """For masks by rising size: mask a's slots are first[a]:first[a + 1], each a larger mask and their fit."""
     count, groups = len(sizes), len(members)
     first, hits = np.zeros(count + 1, np.int64), np.zeros(members.shape[:2], np.uint8)
     other, fit = np.empty(256 * count, np.uint32), np.empty(256 * count, np.float32)

@@ -1,0 +1,88 @@
+"""The CUDA tests and throughput; and, on any machine, the CPU's share of a photo. Exits with 1 on a miss.
+
+Offline, set PML_BACKBONE_DIR. VGG is timed with random weights, so it needs no download.
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+from unittest.mock import patch
+
+import common
+import numpy as np
+import timm
+import torch
+
+import pml_torch
+from pml_torch import host
+from pml_torch.data import voc
+from pml_torch.images import read_image
+from pml_torch.metrics.recall import overlaps
+from pml_torch.ranking import vgg
+from pml_torch.regions.graph import RegionGraph
+from pml_torch.request import Request
+
+PHOTOS_A_SECOND, CORES = 100, 16
+
+
+def cpu_milliseconds(model, paths):
+    """What stays on the CPU beside a GPU, a photo, on one thread: decoding, the graph steps, cuts and ordering."""
+    model.propose(paths[0])
+    with patch.object(model, "workers", 1):
+        seconds = common.profile(partial(model.propose, paths), [host.map_images, RegionGraph.stack, Request.answer])
+    return 1000 * seconds.sum() / len(paths)
+
+
+def rate(work, count):
+    work()
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    work()
+    torch.cuda.synchronize()
+    return count / (time.perf_counter() - start)
+
+
+def vgg_crops_a_second(path, count=4096):
+    with patch.object(vgg, "pretrained", lambda name, *_: timm.create_model(name).requires_grad_(False)):
+        network = vgg.OxfordNet(None).cuda()
+    boxes = (torch.rand(count, 2, 2) * 150 + 20).cumsum(1).flatten(1)
+    return rate(partial(network, read_image(path).cuda(), boxes.cuda(), "vgg"), count)
+
+
+def average_best_overlap(model, samples):
+    found = model.propose([sample.path for sample in samples])
+    return np.concatenate([overlaps(own.rles(), sample.truth()).max(0) for own, sample in zip(found, samples)]).mean()
+
+
+def measurements(paths, samples):
+    cpu = pml_torch.load("default", "cpu")
+    yield common.misses("CPU-side ms a photo", cpu_milliseconds(cpu, paths[:24]), most=1000 * CORES / PHOTOS_A_SECOND)
+    if not torch.cuda.is_available():
+        print("There is no CUDA device: the tests and the throughput are not run.")
+        return
+    print(torch.cuda.get_device_name(), f"with {torch.get_num_threads()} CPU threads")
+    yield subprocess.call([sys.executable, "-m", "pytest", "-q", common.ROOT / "tests/test_batches.py", "-k", "cuda"])
+    cuda, many = pml_torch.load("default", "cuda"), (paths * 512)[:512]
+    yield common.misses("photos a second", rate(partial(cuda.propose, many), len(many)), PHOTOS_A_SECOND)
+    yield common.misses("VGG crops a second", vgg_crops_a_second(paths[0]), 5000)
+    if samples:
+        gap = average_best_overlap(cpu, samples) - average_best_overlap(cuda, samples)
+        yield common.misses("ABO at 1,000, CPU against CUDA", abs(gap), most=0.003)
+
+
+def main():
+    parser = common.parser(__doc__)
+    parser.add_argument("--voc", type=Path, metavar="ROOT", help="default: the sample photos, with no recall")
+    root = parser.parse_args().voc
+    samples = voc.samples(root, "val") if root else []
+    with tempfile.TemporaryDirectory() as folder:
+        for index, photo in enumerate(common.sample_photos()):
+            photo.save(Path(folder, f"{index}.jpg"))
+        return any(list(measurements([sample.path for sample in samples] or sorted(Path(folder).iterdir()), samples)))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
