@@ -209,7 +209,7 @@ class Proposer(nn.Module):
         if self.config.ranker == "learned":
             logits = self.ranker(graph.tables(scene.features), *describe(scene, seeds, masks, self.workers))
             scores = [own[: len(members)].T for own, members in zip(host.to_host(logits.sigmoid()), masks)]
-        elif self.vgg:
+        elif self.vgg and self.config.ranker in vgg.VARIANTS:
             rows = zip(scene.pixels.chunk(graph.images, 1), graph.parts, masks)
             boxes = [(pixels, candidates.mask_boxes(members, part.boxes)) for pixels, part, members in rows]
             scores = [host.to_host(self.vgg(*image, self.config.ranker)).expand(2, -1) for image in boxes]
