@@ -117,6 +117,13 @@ def test_a_mistyped_override_is_named_in_one_line(override, message, capsys):
     assert message in error and error.count("\n") == 1
 
 
+@pytest.mark.parametrize("text, message", [("", "lacks the setting"), ("seed: 0\n\tout: x", "line 2")])
+def test_a_damaged_config_is_named(text, message, tmp_path, capsys):
+    (tmp_path / "config.yaml").write_text(text)
+    assert main(["train", f"resume={tmp_path}"]) == 1
+    assert message in capsys.readouterr().err
+
+
 def test_too_few_gpus_stop_the_run(monkeypatch, capsys):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     assert main(["train", "trainer.devices=4"]) == 1

@@ -13,7 +13,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from pml_torch.errors import InputError
 from pml_torch.files import shipped
-from pml_torch.learning.settings import SETTINGS_FILE, check
+from pml_torch.learning.settings import SETTINGS_FILE, check, leaves
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -62,6 +62,16 @@ def _saved(run_folder: Path, overrides: list[str]) -> Any:
     for text in changes:
         if not text.startswith("trainer."):
             raise InputError(f"a resumed run keeps its settings: only trainer.* can change, not {text}")
-    saved = OmegaConf.create(yaml.safe_load((run_folder / SETTINGS_FILE).read_bytes()) | {"out": str(run_folder)})
+    try:
+        with (run_folder / SETTINGS_FILE).open("rb") as file:
+            content = yaml.safe_load(file)
+    except yaml.YAMLError as error:
+        raise InputError(f"bad YAML: {error}") from error
+    content = content if isinstance(content, dict) else {}
+    present = {name for name, _ in leaves(content)}
+    for name, _ in leaves(_composed(["~model.hierarchy", "~data.download"])):
+        if name not in present:
+            raise InputError(f"{run_folder / SETTINGS_FILE} lacks the setting {name}")
+    saved = OmegaConf.create(content | {"out": str(run_folder)})
     OmegaConf.set_struct(saved, True)
     return OmegaConf.to_container(OmegaConf.merge(saved, OmegaConf.from_dotlist(changes)))

@@ -24,13 +24,13 @@ MAY_BE_NULL = ("seed_count", "superpixel_level", "val_images")
 
 
 def check(settings: dict[str, Any]) -> None:
-    for name, value in _leaves(settings):
+    for name, value in leaves(settings):
         leaf = name.rpartition(".")[2]
         for kind, least, most in (limit for names, limit in LIMITS.items() if leaf in names):
             is_number = isinstance(value, kind | int) and not isinstance(value, bool)
             if not (is_number and least <= value <= most) and not (value is None and leaf in MAY_BE_NULL):
                 wanted = "a whole number" if kind is int else "a number"
-                raise InputError(f"{name} must be {wanted} from {least:g} to {most:g}, not {value!r}")
+                raise InputError(f"{name} must be {wanted} from {least:,.10g} to {most:,.10g}, not {value!r}")
         if leaf == "scales" and not (
             isinstance(value, list) and value and all(isinstance(s, int | float) and s for s in value)
         ):
@@ -39,6 +39,6 @@ def check(settings: dict[str, Any]) -> None:
         raise InputError(f"learner.method must be alternation or joint, not {settings['learner']['method']!r}")
 
 
-def _leaves(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def leaves(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in settings.items():
-        yield from _leaves(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
+        yield from leaves(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
