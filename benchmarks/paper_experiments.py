@@ -47,6 +47,7 @@ def train_variants(paper, root, out):
         f"round {index}" if index > 1 else "round 1: S-SVM": (dict(zip(paper.cue_weights, values)), {})
         for index, values in enumerate(rounds, 1)
     }
+    learning["joint optimum"] = weights("joint", "model=paper", "learner=joint"), {}
     cues = {"seeds alone": (paper.cue_weights | dict.fromkeys(GROUPING_CUES, 0), {})}
     for cue in GROUPING_CUES:
         rest = ",".join(name for name in paper.cue_weights if name != cue)

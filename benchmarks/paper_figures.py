@@ -1,6 +1,6 @@
 """Figures 3 to 6 and 8 of the Parametric Min-Loss paper, on the sample photos. `paper_experiments.py` draws them.
 
-The samples have no annotations, so their objects are model-labelled: they are the top masks of `default`.
+The samples have no annotations, so their objects are model-labelled: they are the answers of `default` to a click.
 """
 
 import numpy as np
@@ -16,7 +16,7 @@ from pml_torch.images import read_image
 from pml_torch.learning.min_loss import most_violated
 from pml_torch.seeds import Seeds, colour_seeds
 
-SEED = (240, 200)  # on the cup
+SEED = (240, 200)  # on the cup, the cat and the astronaut
 RED, GREEN = (255, 40, 40), (40, 255, 40)
 
 
@@ -63,7 +63,7 @@ def learning(scene, weights, unary, mask, events, path):
     for index, histogram in enumerate(histograms, 1):
         below, colour = np.cumsum(histogram.bucket) / histogram.num, colormaps["plasma"](index / (len(histograms) + 1))
         right.plot(histogram.bucket_limit, below, color=colour, label=f"round {index}")
-    right.set(xlabel="λ", ylabel="share of the examples below", title="The examples' λs", xlim=(-0.1, 0))
+    right.set(xlabel="λ", ylabel="share of the examples below", title="The examples' λs")
     right.legend()
     figure.savefig(path)
 
@@ -71,7 +71,8 @@ def learning(scene, weights, unary, mask, events, path):
 def proposals(paper, labeller, path):
     pictures = []
     for file in sorted(SAMPLES.glob("*.jpg")):
-        photo, truth, found = np.array(Image.open(file)), labeller.propose(file, 1).masks()[0], paper.propose(file)
+        photo, found = np.array(Image.open(file)), paper.propose(file)
+        truth = labeller.prepare(file).prompt([SEED])[0].masks()[0]
         area = found.superpixel_extents()[0].float()
         shared = found.members.float() @ torch.bincount(found.superpixels[truth], minlength=len(area)).float()
         iou, ranks = (shared / (found.areas + truth.sum() - shared)).topk(3)

@@ -19,7 +19,7 @@ backbone_dir: null
 edges: {steps: 2000, batch: 4, rate: 3e-3, decay: 0.05, scales: [1, -0.6]}
 regions: {steps: 3000, batch: 4, rate: 3e-3, decay: 0.1, scales: [1, -0.6, -0.85]}
 representation: {steps: 1200, batch: 4, rate: 3e-3, decay: 0.1, scales: [1, -0.6]}
-symmetry: {steps: 400, batch: 8, rate: 1e-2, decay: 0.01, images: 400, scales: [1]}
+symmetry: {steps: 400, batch: 8, rate: 3e-2, decay: 0.01, images: 400, scales: [1]}
 pairs: {rounds: 2, images: 200, scales: [1], paper_features: false, any_annotator: false}
 vgg: {images: 2000, scales: [1]}
 ranker: {steps: 600, batch: 4, rate: 3e-3, decay: 0.1, scales: [1, -0.6, -0.85]}

@@ -100,12 +100,12 @@ def test_a_crops_features_are_timms_own(shared_vgg):
 
 
 @pytest.mark.parametrize("variant", vgg.VARIANTS)
-def test_vgg_scores_a_person_above_a_wall_and_each_box_once(shared_vgg, variant, monkeypatch):
+def test_vgg_scores_a_cat_above_its_background_and_each_box_once(shared_vgg, variant, monkeypatch):
     seen, forward = [], shared_vgg.vgg.network.forward
     monkeypatch.setattr(shared_vgg.vgg.network, "forward", lambda *given: (seen.extend(given[1]), forward(*given))[1])
-    boxes = torch.tensor([[20.0, 15, 365, 512], [290, 0, 350, 200], [20, 15, 365, 512]])
-    person, wall, again = shared_vgg.vgg(read_image(SAMPLES / "astronaut.jpg"), boxes, variant)
-    assert 0 < wall < 0.5 < person == again < 1 and len(seen) == 2
+    boxes = torch.tensor([[0.0, 0, 400, 300], [400, 0, 451, 120], [0, 0, 400, 300]])
+    cat, background, again = shared_vgg.vgg(read_image(SAMPLES / "chelsea.jpg"), boxes, variant)
+    assert 0 < background < 0.5 < cat == again < 1 and len(seen) == 2
 
 
 def test_any_model_ranks_with_vgg(shared_vgg, photo):

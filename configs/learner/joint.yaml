@@ -3,4 +3,5 @@ defaults:
   - _self_
 
 method: joint
+steps: 20
 tolerance: 1e-3

@@ -1,11 +1,10 @@
 """The symmetry cue (section 3.4 of the paper)."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pml_torch import host
 from pml_torch.cues.contract import Cue
-from pml_torch.region_network import mlp
 from pml_torch.scene import Scene
 from pml_torch.symmetry.chains import best_chains
 from pml_torch.symmetry.discs import FEATURES, Discs
@@ -18,7 +17,8 @@ MOST_PARTS = 40
 class Symmetry(Cue):
     def __init__(self) -> None:
         super().__init__()
-        self.affinity = mlp(FEATURES, 24, 1)  # the logit of "two maximal discs of one part"
+        # The logit of "two maximal discs of one part". With plain ReLUs it can level off below `LEAST_AFFINITY`.
+        self.affinity = nn.Sequential(nn.Linear(FEATURES, 24), nn.LeakyReLU(0.2), nn.Linear(24, 1))
 
     def parts(self, discs: Discs) -> tuple[Tensor, Tensor]:
         """The discs of each symmetric part, bool [T, D], and its score [T] from 0 to 1."""

@@ -16,7 +16,7 @@ from pml_torch.learning.stage import Stage
 from pml_torch.proposer import Proposer
 
 FIRST_LAMBDA = -0.01
-FIRST_STEP, LAST_STEP = 0.3, 0.003  # relative to the largest weight
+FIRST_STEP = 0.1  # relative to the largest weight
 
 # One image's examples: `edges` [m, 2], `pairwise` [cues, m], `unary` [cues, S, n], `area` [n] and `overlap` [S, n].
 Problem = Mapping[str, Tensor]
@@ -102,19 +102,21 @@ class ParametricMinLoss(Stage):
         return float(weights @ weights / 2 + self.settings["C"] * (plane[0] + plane[1:] @ weights)), plane, found
 
     def _structured_svm(self, weights: Tensor) -> Tensor:
-        """Equation 23, by projected subgradient steps with Adam's scaling. Returns the best point visited."""
+        """Equation 23, by projected subgradient steps. Returns the best point visited.
+
+        The weights differ a hundredfold in how far they can move, so each has a step size of its own (Rprop).
+        """
         scaled = weights / self.unit
         reach = max(float(scaled.max()), float(self.lambdas.abs().median()), 1e-12)
-        adam = torch.optim.Adam([scaled], betas=(0.5, 0.8), eps=1e-30)
+        steps = torch.optim.Rprop([scaled], FIRST_STEP * reach, (0.5, 1.3), (1e-9 * reach, 10 * reach))
         best, least = weights, np.inf
-        for step in np.geomspace(FIRST_STEP, LAST_STEP, self.settings["steps"]):
+        for _ in range(self.settings["steps"]):
             weights = scaled * self.unit
             objective, plane, _ = self.evaluate(weights, self.lambdas)
             if objective < least:
                 best, least = weights, objective
             scaled.grad = (weights + self.settings["C"] * plane[1:]) * self.unit
-            adam.param_groups[0]["lr"] = step * max(reach, float(scaled.max()))
-            adam.step()
+            steps.step()
             scaled.clamp_(min=0)
         return best
 
