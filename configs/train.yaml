@@ -5,12 +5,11 @@ defaults:
   - learner: alternation
   - model: default
   - data: voc
+  - recipe: full  # but finetune for a folder, and for COCO files other than those of COCO itself
 
 out: null
 seed: 0
 init: null
-adapt: false
-validate_first: false
 val_images: 200
 held_out: 0.2
 cache: ~/.cache/pml-torch

@@ -96,6 +96,10 @@ def test_learners_against_an_exact_qp(seed):
     at_first_lambda = first.evaluate(first.weights.detach(), torch.full((3,), FIRST_LAMBDA, dtype=torch.float64))[0]
     assert at_first_lambda == pytest.approx(exact_qp(problems, FIRST_LAMBDA), rel=0.005)
 
+    second = learn(problems, method="alternation", rounds=2, steps=150)
+    at_second_lambdas = second.evaluate(second.weights.detach(), first.lambdas)[0]
+    assert at_second_lambdas == pytest.approx(exact_qp(problems, first.lambdas.numpy()), rel=0.005)
+
     alternation = learn(problems, method="alternation", rounds=12, steps=30)
     assert optimum - 1e-6 <= alternation.objective < first.objective
 

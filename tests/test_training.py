@@ -124,6 +124,22 @@ def test_a_damaged_config_is_named(text, message, tmp_path, capsys):
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    "file, overrides, start",
+    [
+        ("result.json", "data=folder model=fast", "fast"),
+        ("result.json", "data=coco", "default"),
+        ("result.json", "data=coco recipe=full", "null"),
+        ("annotations/instances_train2017.json", "data=coco", "null"),
+    ],
+)
+def test_a_users_own_data_start_from_the_shipped_model(file, overrides, start, tmp_path, capsys):
+    (tmp_path / "annotations").mkdir()
+    (tmp_path / file).write_text("{}")
+    assert main(["train", "--show", *overrides.split(), f"data.root={tmp_path}"]) == 0
+    assert f"\ninit: {start}\n" in capsys.readouterr().out
+
+
 def test_too_few_gpus_stop_the_run(monkeypatch, capsys):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     assert main(["train", "trainer.devices=4"]) == 1

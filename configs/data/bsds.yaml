@@ -1,5 +1,5 @@
 # @package _global_
 # BSDS500 labels no objects, so it trains the hierarchy of a model that has its other stages.
 data: {kind: bsds, root: data/BSDS500}
-init: default
+init: ${shipped}
 edges: {steps: 0}

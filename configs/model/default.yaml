@@ -1,4 +1,6 @@
 # @package _global_
+shipped: default
+
 model:
   backbones:
     - {name: mobilenetv3_large_100.ra_in1k, revision: "96f46a1c52932f27492dff66c72378eb99b443a7", layers: [0, 1, 2]}

@@ -3,5 +3,7 @@ defaults:
   - default
   - _self_
 
+shipped: fine
+
 model:
   tiles: 2

@@ -4,6 +4,8 @@ defaults:
   - default
   - _self_
 
+shipped: paper
+
 model:
   superpixel_area: 250.0
   superpixel_level: 0.1

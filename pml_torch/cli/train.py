@@ -11,6 +11,7 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from pml_torch.data.coco import find_annotations
 from pml_torch.errors import InputError
 from pml_torch.files import shipped
 from pml_torch.learning.settings import SETTINGS_FILE, check, leaves
@@ -37,10 +38,20 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _composed(overrides: list[str]) -> Any:
+    overrides = list(map(_quote_path, overrides))
     with initialize_config_dir(str(shipped("configs").resolve()), version_base="1.3"):
-        return OmegaConf.to_container(
-            compose("train", list(map(_quote_path, overrides))), resolve=True, throw_on_missing=True
-        )
+        settings = compose("train", overrides)
+        if _is_users_own(settings.data):
+            settings = compose("train", ["recipe=finetune", *overrides])
+        return OmegaConf.to_container(settings, resolve=True, throw_on_missing=True)
+
+
+def _is_users_own(data: Any) -> bool:
+    if data.kind != "coco":
+        return data.kind == "folder"
+    root = Path(str(data.root)).expanduser()
+    annotations = root if root.is_file() else find_annotations(root, "train", data.year)
+    return annotations is not None and annotations.stem not in ("instances_train2014", "instances_train2017")
 
 
 def _quote_path(override: str) -> str:

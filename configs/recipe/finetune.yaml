@@ -1,0 +1,9 @@
+# @package _global_
+# For a few dozen images of your own: start from the shipped model, and fit the working size to the objects.
+init: ${shipped}
+adapt: true
+validate_first: true
+held_out: 0.25
+edges: {steps: 500, rate: 2e-3, scales: [1, -1]}
+regions: {steps: 400, rate: 2e-3, scales: [1, -1]}
+ranker: {steps: 250, rate: 2e-3, scales: [1, -1]}
