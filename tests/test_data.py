@@ -64,3 +64,8 @@ def test_the_public_sets_load():
     train, val = splits.load({"kind": "all", "root": SHARED / "data"})
     assert len(train) == 311 + 209 + 200 and sum(len(sample.truth().objects) for sample in val) == 428
     assert len(train[-1].truth().partitions) >= 4
+
+
+def test_the_settings_adapt_to_small_objects_and_to_the_fullest_image(model):
+    fitted = Survey(counts=[10] * 39 + [300], sides=[0.03] * 40).adaptation(model.config)
+    assert fitted["seed_count"] >= 300 and fitted["min_side"] > 640 and fitted["superpixel_area"] < 170

@@ -14,7 +14,7 @@ from pml_torch.images import read_image
 SMALL_OBJECT_SIDE = 22  # working pixels that the smaller objects should span: more than a backbone cell
 SIDE_RANGE = (256, 1024)
 SUPERPIXELS_AN_OBJECT, MOST_SUPERPIXELS = 6, 4000
-SEEDS_AN_OBJECT, SEED_RANGE = 3, (96, 768)
+SEEDS_AN_OBJECT, SEED_RANGE = 2, (96, 768)  # in the fullest image: that is where most objects are
 
 
 @dataclass
@@ -55,7 +55,7 @@ class Survey:
         small = float(np.median(np.repeat(self.sides, self.counts)))
         side = int(np.clip(SMALL_OBJECT_SIDE / small, *SIDE_RANGE))
         area = np.clip((small * side) ** 2 / SUPERPIXELS_AN_OBJECT, side**2 / MOST_SUPERPIXELS, config.superpixel_area)
-        seeds = config.seed_count and int(np.clip(SEEDS_AN_OBJECT * np.quantile(self.counts, 0.9), *SEED_RANGE))
+        seeds = config.seed_count and int(np.clip(SEEDS_AN_OBJECT * max(self.counts), *SEED_RANGE))
         return {
             "min_side": side,
             "max_side": max(side, min(2 * side, config.max_side)),
