@@ -8,6 +8,7 @@ from PIL import Image
 from pml_torch import InputError
 from pml_torch.data import coco, folder, splits, voc
 from pml_torch.data.sample import decode, encode
+from pml_torch.learning.survey import Survey
 
 LABELS = np.array([[0, 1, 1, 0], [0, 0, 2, 2], [0, 0, 2, 2]], np.uint8)
 
