@@ -64,20 +64,19 @@ def test_a_run_interrupted_inside_a_stage_resumes_to_the_same_model(folder, monk
     torch.testing.assert_close(state(folder / "resumed"), state(folder / "one"), rtol=0, atol=0)
 
 
-def assert_same_cue_weights(folder, run):
-    one, other = (state(folder / name)["energy.weights"] for name in ("one", run))
-    assert (one - other).norm() <= 0.01 * one.norm()
+def assert_same_model(folder, run):
+    torch.testing.assert_close(state(folder / run), state(folder / "one"), rtol=1e-4, atol=1e-6)
 
 
-def from_the_first_runs_networks(folder, out):
-    return [ROOT / "train.py", *settings(folder, out), f"init={folder / 'one'}", "edges.steps=0", "regions.steps=0"]
+def with_its_own_cache(folder, out):
+    return [ROOT / "train.py", *settings(folder, out), f"cache={folder}/cache-{out}"]
 
 
 @pytest.mark.parametrize("count", [2, 4])
-def test_more_processes_learn_the_same_cue_weights(folder, count):
-    result = script(*from_the_first_runs_networks(folder, f"on{count}"), f"trainer.devices={count}")
+def test_more_processes_learn_the_same_model(folder, count):
+    result = script(*with_its_own_cache(folder, f"on{count}"), f"trainer.devices={count}")
     assert f"{count} CPU process" in result.stdout and result.returncode == 0, result.stderr
-    assert_same_cue_weights(folder, f"on{count}")
+    assert_same_model(folder, f"on{count}")
 
 
 def test_two_nodes_on_loopback(folder):
@@ -88,12 +87,12 @@ def test_two_nodes_on_loopback(folder):
         torchrun = (
             f"-m torch.distributed.run --nnodes 2 --node-rank {rank} --master-addr 127.0.0.1 --master-port {port}"
         )
-        return script(*torchrun.split(), *from_the_first_runs_networks(folder, "nodes"), "trainer.num_nodes=2")
+        return script(*torchrun.split(), *with_its_own_cache(folder, "nodes"), "trainer.num_nodes=2")
 
     with ThreadPoolExecutor(2) as pool:
         for result in pool.map(node, (0, 1)):
             assert result.returncode == 0, result.stderr
-    assert_same_cue_weights(folder, "nodes")
+    assert_same_model(folder, "nodes")
 
 
 def test_four_processes_finish_on_three_images(folder):

@@ -33,7 +33,6 @@ class ParametricMinLoss(Stage):
 
     def __init__(self, model: Proposer, problems: Sequence[Problem], settings: Mapping[str, Any]) -> None:
         super().__init__(model, model.energy, settings)
-        self.automatic_optimization = False
         self.problems, self.epochs = problems, settings["rounds"]
         self.weights = self.trained[0]
         counts, sizes = [], torch.zeros(len(self.weights), dtype=torch.float64)
@@ -84,19 +83,22 @@ class ParametricMinLoss(Stage):
         """The objective, the mean hinge's tangent plane [1 + cues], and the λs: the given ones, or else the best."""
         sums = weights.new_zeros(1 + len(weights) + len(self.lambdas))
         plane, found = sums.split([1 + len(weights), len(self.lambdas)])
-        for index in range(self.global_rank, len(self.problems), self.trainer.world_size):
+
+        def tangent(index: int) -> tuple[slice, Tensor, Tensor]:
             ids = slice(*self.first_example[index : index + 2])
-            if ids.start == ids.stop:
-                continue
             problem = {key: value.to(self.device) for key, value in self.problems[index].items()}
             pairwise, unary = problem["pairwise"].double(), problem["unary"].double()
             violation = most_violated(
                 problem["edges"], weights @ pairwise, torch.tensordot(weights, unary, 1), problem["area"],
                 problem["overlap"], None if lambdas is None else lambdas[ids],
             )  # fmt: skip
-            found[ids] = violation.lambdas
-            plane[0] += violation.offset.sum()
-            plane[1:] += unary.flatten(1) @ violation.nodes.flatten() + pairwise @ violation.edges.sum(0)
+            slopes = unary.flatten(1) @ violation.nodes.flatten() + pairwise @ violation.edges.sum(0)
+            return ids, violation.lambdas, torch.cat([violation.offset.sum()[None], slopes])
+
+        mine = np.flatnonzero(np.diff(self.first_example))[self.global_rank :: self.trainer.world_size]
+        for ids, own_lambdas, own_plane in self.share(tangent, mine.tolist()):
+            found[ids] = own_lambdas
+            plane += own_plane
         plane, found = self.trainer.strategy.reduce(sums, reduce_op="sum").split([len(plane), len(found)])
         plane = plane / len(found)
         return float(weights @ weights / 2 + self.settings["C"] * (plane[0] + plane[1:] @ weights)), plane, found

@@ -3,7 +3,9 @@
 import logging
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,9 @@ from lightning.pytorch.strategies import DDPStrategy
 from pml_torch.errors import InputError
 from pml_torch.files import atomic_write
 from pml_torch.learning.stage import Stage
+from pml_torch.learning.store import Store
+
+MOST_THREADS = 8  # each holds an image's activations
 
 
 def hardware(trainer: Mapping[str, Any]) -> dict[str, Any]:
@@ -37,15 +42,29 @@ def launch(devices: Mapping[str, Any]) -> Fabric:
     """Start the other processes, each of which reruns the command, and share the cores among them."""
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
-    warnings.filterwarnings(
-        "ignore", r".*(does not have many workers|exists and is not empty|in eval mode at the start|LeafSpec).*"
-    )
+    harmless = ("have many workers", "exists and is not empty", "in eval mode at the start", "LeafSpec", "sync_dist")
+    warnings.filterwarnings("ignore", f".*({'|'.join(harmless)})")
     threads = int(os.environ.get("OMP_NUM_THREADS", 0)) or max(1, torch.get_num_threads() // devices["devices"])
     os.environ["OMP_NUM_THREADS"] = str(threads)
     torch.set_num_threads(threads)
     fabric = Fabric(**devices, strategy="ddp" if devices["devices"] * devices["num_nodes"] > 1 else "auto")
     fabric.launch()
     return fabric
+
+
+@contextmanager
+def sharing(device: torch.device) -> Iterator[Callable[..., Iterator[Any]]]:
+    """A `map` for examples. On a CPU each runs on one thread, so that the thread count does not change its rounding."""
+    if device.type != "cpu":
+        yield map
+        return
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with ThreadPoolExecutor(min(threads, MOST_THREADS), "pml-example") as pool:
+            yield pool.map if threads > 1 else map
+    finally:
+        torch.set_num_threads(threads)
 
 
 class AtomicCheckpoints(TorchCheckpointIO):
@@ -60,8 +79,9 @@ class StageProgress(TQDMProgressBar):
         self.train_progress_bar.set_description(f"{stage.name} {trainer.current_epoch + 1}/{stage.epochs}")
 
 
-def fit(stage: Stage, fabric: Fabric, devices: Mapping[str, Any], out: Path, logger: TensorBoardLogger) -> None:
+def fit(stage: Stage, store: Store, devices: Mapping[str, Any], out: Path, logger: TensorBoardLogger) -> None:
     """Train a stage from its latest checkpoint, if it has one."""
+    fabric, stage.share = store.fabric, store.share
     latest = out / "checkpoints" / f"{stage.name}.ckpt"
     # The launched processes keep their group; Lightning would otherwise pick a new port and start more.
     cluster = getattr(fabric.strategy, "cluster_environment", None)

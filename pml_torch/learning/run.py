@@ -58,9 +58,10 @@ def train(settings: dict[str, Any], resumed: bool = False) -> Path:
         say("Before training:", validate(original, val_samples, fabric, logger, 0)[1])
     del original
 
-    store = Store(Cache(Path(settings["cache"]).expanduser()), model, fabric)
-    fit = partial(processes.fit, fabric=fabric, devices=devices, out=out, logger=logger)
-    Schedule(store, survey.keep(train_samples), settings).run(fit)
+    with processes.sharing(fabric.device) as share:
+        store = Store(Cache(Path(settings["cache"]).expanduser()), model, fabric, share)
+        fit = partial(processes.fit, store=store, devices=devices, out=out, logger=logger)
+        Schedule(store, survey.keep(train_samples), settings).run(fit)
     if fabric.is_global_zero:
         checkpoint.save(model, out / "model.pt")
         with atomic_write(out / "images.txt") as file:

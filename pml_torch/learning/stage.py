@@ -1,6 +1,6 @@
 """What every training stage shares: resumable checkpoints and steps that do not depend on the process count."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -25,6 +25,8 @@ class Stage(LightningModule):
         super().__init__()
         self.model, self.settings = model.requires_grad_(False), settings
         self.trained = list(head.requires_grad_(True).parameters())
+        self.share: Callable[..., Iterator[Any]] = map  # spreads examples over this process's threads
+        self.automatic_optimization = False
         self.strict_loading = False  # checkpoints leave out the pretrained networks
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -73,14 +75,24 @@ class GradientStage(Stage):
         mine = range(self.current_epoch * span + self.global_rank, (self.current_epoch + 1) * span, processes)
         return DataLoader(self.draws, share, sampler=mine, collate_fn=list, num_workers=self.settings["loaders"])
 
-    def training_step(self, batch: list[tuple[int, Any]]) -> Tensor:
-        losses = []
-        for seed, example in batch:
-            torch.manual_seed(seed)  # the same dropout on whichever process gets the draw
-            losses.append(self.loss(example))
-        loss = torch.stack(losses).mean()
-        self.log(f"loss/{self.name}", loss, on_step=False, on_epoch=True, prog_bar=True, batch_size=1, sync_dist=True)
-        return loss
+    def training_step(self, batch: list[tuple[int, Any]]) -> None:
+        def forward(draw: tuple[int, Any]) -> Tensor:
+            torch.manual_seed(draw[0])  # the same dropout on whichever process gets the draw
+            return self.loss(draw[1])
+
+        def backward(loss: Tensor) -> Tensor:
+            slopes = torch.autograd.grad(loss, self.trained, materialize_grads=True)
+            return torch.cat([part.flatten() for part in (loss.detach(), *slopes)]).double()
+
+        # In float64 the order of the sum does not matter. Training would amplify any rounding that did.
+        total = torch.stack(list(self.share(backward, map(forward, batch)))).sum(0)
+        mean = (self.trainer.strategy.reduce(total, reduce_op="sum") / (len(batch) * self.trainer.world_size)).float()
+        for parameter, slope in zip(self.trained, mean[1:].split([part.numel() for part in self.trained])):
+            parameter.grad = torch.empty_like(parameter).copy_(slope.view(parameter.shape))
+        nn.utils.clip_grad_norm_(self.trained, 1.0)
+        self.optimizers().step()  # type: ignore[union-attr]
+        self.lr_schedulers().step()  # type: ignore[union-attr, call-arg]
+        self.log(f"loss/{self.name}", mean[0], on_step=False, on_epoch=True, prog_bar=True, batch_size=1)
 
     def configure_optimizers(self) -> Any:
         optimizer = torch.optim.AdamW(
@@ -91,7 +103,4 @@ class GradientStage(Stage):
         schedule = torch.optim.lr_scheduler.LambdaLR(
             optimizer, lambda step: min((step + 1) / warm_up, 1 - step / total)
         )
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
-
-    def on_before_optimizer_step(self, optimizer: Any) -> None:
-        nn.utils.clip_grad_norm_(self.trained, 1.0)
+        return [optimizer], [schedule]

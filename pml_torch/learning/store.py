@@ -1,6 +1,6 @@
 """What training computes once a view and then reads from disk."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from typing import Any
 
@@ -32,19 +32,26 @@ class Table:
 
 
 class Store:
-    """Fills tables from the model as it stands; the processes share the work."""
+    """Fills tables from the model as it stands; the processes, and their threads through `share`, divide the work."""
 
-    def __init__(self, cache: Cache, model: Proposer, fabric: Fabric) -> None:
-        self.cache, self.model, self.fabric = cache, model, fabric
+    def __init__(self, cache: Cache, model: Proposer, fabric: Fabric, share: Callable[..., Iterator[Any]]) -> None:
+        self.cache, self.model, self.fabric, self.share = cache, model, fabric, share
 
     def fill(self, table: Table, views: list[View], compute: Callable[[View], Any], reuse: bool = True) -> Table:
         fabric = self.fabric
         self.model.to(fabric.device)
         mine = views[fabric.global_rank :: fabric.world_size]
-        with self.model.inference():
-            for view in tqdm(mine, table.kind, unit="view", disable=not fabric.is_global_zero, leave=False, delay=1):
-                if not (reuse and self.cache.has(table.kind, table.key(view))):
+
+        def store(view: View) -> None:
+            if not (reuse and self.cache.has(table.kind, table.key(view))):
+                with self.model.inference():
                     self.cache.write(table.kind, table.key(view), compute(view))
+
+        with self.model.evaluating():
+            done = self.share(store, mine)
+            list(
+                tqdm(done, table.kind, len(mine), unit="view", disable=not fabric.is_global_zero, leave=False, delay=1)
+            )
         fabric.barrier()
         return table
 
