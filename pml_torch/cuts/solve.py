@@ -47,9 +47,10 @@ def parametric_min_cut(
 
     def solve(rows: slice) -> None:
         SOLVERS[solver](pairs, capacities, costs[rows], slopes, low, high, result[rows])
-        part = result[rows]
-        part[part <= low] = -np.inf  # ties at the ends, so that both solvers answer alike
-        part[part > high] = np.inf
+        if lambda_range is not None:  # ties at the ends, so that both solvers answer alike
+            part = result[rows]
+            part[part <= low] = -np.inf
+            part[part > high] = np.inf
 
     map_rows(solve, len(costs), workers)
     return to_device(result.reshape(unary.shape), unary.device)
