@@ -16,6 +16,11 @@ import numpy as np
 
 SIZES = [(64, 64), (500, 375), (2000, 1500), (6000, 4000)]
 PROPOSE = common.ROOT / "propose.py"
+BARE_CALLS = """import pathlib, sys, pml_torch
+model = pml_torch.load("default", "cpu")
+for path in pathlib.Path(sys.argv[1]).iterdir():
+    model.propose(path)
+"""
 
 
 def run(*arguments, **environment):
@@ -48,7 +53,7 @@ def measurements(work, source, many):
     for size in SIZES:
         common.sample_photos(size)[0].save(work / f"{size[0]}.jpg")
     paths, few = sorted(source.glob("*.jpg")) if source else [work / "500.jpg"], many // 10
-    for count in (few, many):
+    for count in (1, few, many):
         (work / str(count)).mkdir()
         for index, path in zip(range(count), itertools.cycle(paths)):
             shutil.copyfile(path, work / str(count) / f"{index}.jpg")
@@ -59,18 +64,17 @@ def measurements(work, source, many):
     yield common.misses(f"a new process ({cold:.1f} s) over `import torch, timm`", cold / imports, most=2.5)
     first = run(PROPOSE, work / "500.jpg", NUMBA_CACHE_DIR=str(work / "kernels"))[0]
     yield common.misses("the first run's compilation, seconds", first - cold, most=40)
+    bare = (run("-c", BARE_CALLS, work / str(few))[0] - best_run("-c", BARE_CALLS, work / "1")[0]) / (few - 1)
     folders = {count: run(PROPOSE, work / str(count), "--format", "coco") for count in (few, many)}
     for count, (_, gigabytes) in folders.items():
         yield common.misses(f"peak GB of {count} photos", gigabytes, most=1.5)
     yield common.misses("peak GB of 24 megapixels", single[SIZES[-1]][1], most=2)
 
     import pml_torch
-    from pml_torch.images import read_image
 
     model = pml_torch.load("default", "cpu")
     calls = {size: min(timeit.repeat(partial(model.propose, work / f"{size[0]}.jpg"), number=1)) for size in SIZES}
-    photos = [read_image(path) for path in (work / str(few)).iterdir()]
-    bare, each = timeit.timeit(partial(model.propose, photos), number=1) / few, (folders[few][0] - cold) / (few - 1)
+    each = (folders[few][0] - cold) / (few - 1)
     yield common.misses(f"a folder ({each:.3f} s a photo) over the Python call", each / bare, most=1.2)
     yield common.misses("24 megapixels over 500×375", calls[SIZES[-1]] / calls[500, 375], most=5)
     for (width, height), (seconds, gigabytes) in single.items():

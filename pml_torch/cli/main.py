@@ -1,6 +1,7 @@
 """Argument parsing and error reporting. Nothing heavy is imported until a command runs."""
 
 import argparse
+import os
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -126,6 +127,9 @@ def report(error: Exception) -> None:
 
 def main(argv: list[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
+    # oneDNN and its wrapper each keep 1,024 compiled operators, and every new image size adds dozens.
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "128")
     try:
         return import_module(f"pml_torch.cli.{arguments.command}").run(arguments)
     except (InputError, OSError) as error:

@@ -1,7 +1,9 @@
 """`pml propose`: images to result files."""
 
 import argparse
+import ctypes
 import os
+import platform
 from collections.abc import Iterator
 
 from tqdm import tqdm
@@ -20,6 +22,9 @@ from pml_torch.proposer import Proposer
 from pml_torch.request import Request
 
 FILTERS = ("min_score", "min_area", "max_area", "max_overlap")
+RELEASE_EVERY = 8  # images
+
+Outcome = Proposals | InputError | None
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -46,7 +51,12 @@ def run(arguments: argparse.Namespace) -> int:
     outcomes = _outcomes(arguments, model, todo, formats)
     done_before = len(mine) - len(todo)
     for job, outcome in tqdm(
-        zip(todo, outcomes), "proposing", len(mine), initial=done_before, unit="image", disable=len(mine) < 2
+        zip(todo, _releasing_memory(outcomes)),
+        "proposing",
+        len(mine),
+        initial=done_before,
+        unit="image",
+        disable=len(mine) < 2,
     ):
         try:
             if isinstance(outcome, InputError):
@@ -75,7 +85,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _outcomes(
     arguments: argparse.Namespace, model: Proposer, jobs: list[inputs.Job], formats: list[str]
-) -> Iterator[Proposals | InputError | None]:
+) -> Iterator[Outcome]:
     """For each job its proposals or why it has none; or None where no format needs them."""
     prompt = (arguments.point, arguments.not_point, arguments.box)
     if formats == ["ucm"]:
@@ -90,6 +100,14 @@ def _outcomes(
         filtered = arguments.min_area or arguments.max_area or arguments.max_overlap < 1
         readers = (lambda job=job: Request.of(job.image(), model.config, job.superpixels) for job in jobs)
         yield from batching.stream(model, readers, 2**31 if filtered else arguments.top_k)
+
+
+def _releasing_memory(outcomes: Iterator[Outcome]) -> Iterator[Outcome]:
+    """Images of many sizes fragment glibc's heap, which then grows unless its free pages are handed back."""
+    for count, outcome in enumerate(outcomes, 1):
+        yield outcome
+        if count % RELEASE_EVERY == 0 and platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).malloc_trim(0)
 
 
 def _jobs(arguments: argparse.Namespace, formats: list[str]) -> list[inputs.Job]:
