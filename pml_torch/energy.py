@@ -68,9 +68,8 @@ class Energy(nn.Module):
     def lambda_range(self, seeds: Seeds) -> tuple[float, float]:
         low, high = LAMBDA_RANGE
         if seeds.belief is not None and "same_object" in self.names:
-            low = (
-                max(low, (LEAST_BELIEF - 1) * float(host.to_host(self.weights)[self.names.index("same_object")])) or low
-            )
+            weight = float(host.to_host(self.weights)[self.names.index("same_object")])
+            low = max(low, (LEAST_BELIEF - 1) * weight) or low
         return low, high
 
     def _cues(self) -> list[Cue]:

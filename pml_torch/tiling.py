@@ -15,7 +15,8 @@ from pml_torch.regions.graph import extents
 from pml_torch.regions.resampling import overlay, resize_labels
 
 OVERLAP = 0.2  # of a tile's side
-KEPT, DIVERSITY = 1000, 2.0  # each crop contributes this many masks, picked so
+KEPT = 1000  # masks that each crop contributes
+DIVERSITY = 2.0  # of that pick, as `select` takes it
 
 
 @dataclass

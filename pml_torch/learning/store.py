@@ -47,11 +47,9 @@ class Store:
                 with self.model.inference():
                     self.cache.write(table.kind, table.key(view), compute(view))
 
-        with self.model.evaluating():
-            done = self.share(store, mine)
-            list(
-                tqdm(done, table.kind, len(mine), unit="view", disable=not fabric.is_global_zero, leave=False, delay=1)
-            )
+        quiet = not fabric.is_global_zero
+        with self.model.evaluating():  # once for all the threads, which would otherwise switch it under one another
+            list(tqdm(self.share(store, mine), table.kind, len(mine), unit="view", disable=quiet, leave=False, delay=1))
         fabric.barrier()
         return table
 
