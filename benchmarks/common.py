@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from pml_torch.files import SAMPLES
+from pml_torch.runtime.files import SAMPLES
 
 ROOT = Path(__file__).parent.parent
 
@@ -70,13 +70,13 @@ def labelled_scenes(model, samples):
     """Each image with objects: its sample, scene and backbone maps, and what `best_iou` needs of its truth."""
     from tqdm import tqdm
 
-    from pml_torch.images import read_image
+    from pml_torch.io.images import read_image
     from pml_torch.learning.store import superpixel_overlaps
     from pml_torch.learning.views import views_of
 
     for sample in tqdm(samples, unit="image", leave=False):
         truth = sample.truth()
-        scene, maps = model.observe(read_image(sample.path, truth.size))
+        scene, maps = model.observe(read_image(sample.path, truth.size).pixels)
         overlap, known = superpixel_overlaps(views_of(sample, truth, model.config, [1])[0], scene.graph.labels.numpy())
         if len(overlap):
             yield sample, scene, maps, overlap, known

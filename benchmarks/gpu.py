@@ -17,13 +17,13 @@ import timm
 import torch
 
 import pml_torch
-from pml_torch import host
 from pml_torch.data import voc
-from pml_torch.images import read_image
+from pml_torch.inference.request import Request
+from pml_torch.io.images import read_image
 from pml_torch.metrics.recall import overlaps
-from pml_torch.ranking import vgg
-from pml_torch.regions.graph import RegionGraph
-from pml_torch.request import Request
+from pml_torch.modeling import vgg
+from pml_torch.runtime import host
+from pml_torch.structures.graph import RegionGraph
 
 PHOTOS_A_SECOND, CORES = 100, 16
 
@@ -49,7 +49,7 @@ def vgg_crops_a_second(path, count=4096):
     with patch.object(vgg, "pretrained", lambda name, *_: timm.create_model(name).requires_grad_(False)):
         network = vgg.OxfordNet(None).cuda()
     boxes = (torch.rand(count, 2, 2) * 150 + 20).cumsum(1).flatten(1)
-    return rate(partial(network, read_image(path).cuda(), boxes.cuda(), "vgg"), count)
+    return rate(partial(network, read_image(path).pixels.cuda(), boxes.cuda(), "vgg"), count)
 
 
 def average_best_overlap(model, samples):

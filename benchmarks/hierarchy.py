@@ -19,9 +19,9 @@ from tqdm import tqdm
 import pml_torch
 from pml_torch.data import bsds
 from pml_torch.hierarchy.segmenter import monotone
-from pml_torch.hierarchy.tree import Hierarchy
-from pml_torch.images import read_image
+from pml_torch.io.images import read_image
 from pml_torch.metrics.partitions import f_measure, measure
+from pml_torch.structures.hierarchy import Hierarchy
 
 SHIPPED, PLAIN = "#s 120, T 4, #P 300, filter, LR", "the plain UCM"
 # Each variant's figure in the paper, and the settings or the training overrides in which it differs from `default`.
@@ -43,7 +43,7 @@ CLASSIFIERS = {
 
 def best_rows(model, segmenters, sample):
     """By variant, the precision and recall at the image's own best threshold."""
-    scene, maps = model.observe(read_image(sample.path))
+    scene, maps = model.observe(read_image(sample.path).pixels)
     description, truth, trees = model.segmenter.describe(scene, maps), sample.truth(), {}
     for name, (segmenter, settings) in segmenters.items():
         segmenter.settings = settings

@@ -18,9 +18,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import pml_torch
 from pml_torch import checkpoint
-from pml_torch.candidates import mask_boxes
 from pml_torch.data import coco, voc
-from pml_torch.learning.ranker import best_iou
+from pml_torch.inference.candidates import mask_boxes
+from pml_torch.learning.stages.ranker import best_iou
 from pml_torch.metrics.recall import Recall
 
 KS = [1, 3, 10, 30, 100, 300, 1000, 1585, 10_000]

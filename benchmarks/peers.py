@@ -89,12 +89,12 @@ def measure(name, photo):
 
 
 def stages(name, photos):
-    from pml_torch.backbone import Backbone
     from pml_torch.cuts.solve import parametric_min_cut
+    from pml_torch.inference.request import Request
+    from pml_torch.modeling.backbone import Backbone
+    from pml_torch.modeling.contours import EdgeDetector
     from pml_torch.proposer import Proposer
-    from pml_torch.regions.edges import EdgeDetector
-    from pml_torch.request import Request
-    from pml_torch.scene import Scene
+    from pml_torch.structures.scene import Scene
 
     parts = {
         "backbone": Backbone.forward,

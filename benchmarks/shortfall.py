@@ -9,12 +9,13 @@ import numpy as np
 import torch
 
 import pml_torch
-from pml_torch import checkpoint, host
+from pml_torch import checkpoint
 from pml_torch.data import coco, voc
-from pml_torch.learning.ranker import best_iou
+from pml_torch.inference.request import Request
+from pml_torch.learning.stages.ranker import best_iou
 from pml_torch.metrics.recall import THRESHOLDS
 from pml_torch.regions import merging
-from pml_torch.request import Request
+from pml_torch.runtime import host
 
 COARSE = 300  # superpixels, where two hierarchies are compared as their source
 

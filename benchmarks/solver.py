@@ -16,8 +16,8 @@ from scipy.spatial import Delaunay
 
 import pml_torch
 from pml_torch.cuts.reference import min_cut
-from pml_torch.files import SAMPLES
-from pml_torch.seeds import location_seeds
+from pml_torch.runtime.files import SAMPLES
+from pml_torch.structures.seeds import location_seeds
 
 TARGETS = {"photos": 120, "smoothed": 6, "two workers": 1.7}
 

@@ -5,24 +5,24 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pml_torch.checkpoint import load
-    from pml_torch.cues.contract import Cue
+    from pml_torch.cuts.min_loss import parametric_min_loss
     from pml_torch.cuts.solve import parametric_min_cut
+    from pml_torch.energy.cue import Cue
     from pml_torch.errors import InputError
-    from pml_torch.learning.min_loss import parametric_min_loss
-    from pml_torch.proposals import Proposals
     from pml_torch.proposer import Proposer
+    from pml_torch.structures.proposals import Proposals
 
 __all__ = ["Cue", "InputError", "Proposals", "Proposer", "load", "parametric_min_cut", "parametric_min_loss"]
 
 # Imported on first use, so that `pml --help` does not wait for torch.
 _HOMES = {
-    "Cue": "cues.contract",
+    "Cue": "energy.cue",
     "InputError": "errors",
-    "Proposals": "proposals",
+    "Proposals": "structures.proposals",
     "Proposer": "proposer",
     "load": "checkpoint",
     "parametric_min_cut": "cuts.solve",
-    "parametric_min_loss": "learning.min_loss",
+    "parametric_min_loss": "cuts.min_loss",
 }
 
 

@@ -10,11 +10,11 @@ from typing import Any
 import torch
 
 from pml_torch.config import ModelConfig
-from pml_torch.cues.contract import Cue
+from pml_torch.energy.cue import Cue
 from pml_torch.errors import InputError
-from pml_torch.files import atomic_write, shipped
+from pml_torch.modeling.vgg import cpu_notice
 from pml_torch.proposer import FORMAT_VERSION, Proposer
-from pml_torch.ranking.vgg import cpu_notice
+from pml_torch.runtime.files import atomic_write, shipped
 
 
 def load(

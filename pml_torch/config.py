@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from pml_torch.io.selection import Selection
+
 
 @dataclass
 class ModelConfig:
@@ -27,6 +29,14 @@ class ModelConfig:
     diverse: bool
 
     hierarchy: dict[str, Any] | None = None  # the learned merging's settings; without them, it is the plain UCM
+
+    channels: list[int] | None = None
+    plane: int | None = None
+    project: str | None = None
+
+    @property
+    def selection(self) -> Selection:
+        return Selection.of(self.channels, self.plane, self.project)
 
     @property
     def learned_cues(self) -> bool:

@@ -10,31 +10,32 @@ from typing import Any, overload
 import torch
 from torch import Tensor, nn
 
-from pml_torch import batching, candidates, host
-from pml_torch.backbone import Backbone, Frozen
 from pml_torch.config import ModelConfig
-from pml_torch.cues.contract import Cue
-from pml_torch.cues.grouping import contour_gap
 from pml_torch.cuts.solve import parametric_min_cut
-from pml_torch.energy import Energy
+from pml_torch.energy.cue import Cue
+from pml_torch.energy.energy import Energy
+from pml_torch.energy.grouping import contour_gap
 from pml_torch.errors import InputError
 from pml_torch.hierarchy.segmenter import Segmenter
-from pml_torch.hierarchy.tree import Hierarchy
-from pml_torch.images import ImageLike, read_image, resize
-from pml_torch.prompts import PreparedImage
-from pml_torch.proposals import Proposals, check_top_k
-from pml_torch.ranking import vgg
+from pml_torch.inference import batching, candidates
+from pml_torch.inference.prompts import PreparedImage
+from pml_torch.inference.request import Request
+from pml_torch.inference.tiling import Pool
+from pml_torch.io.images import ImageLike, read_image, resize
+from pml_torch.modeling import vgg
+from pml_torch.modeling.backbone import Backbone, Frozen
+from pml_torch.modeling.contours import DETAIL_STRIDE, WIDTHS, EdgeDetector
+from pml_torch.modeling.region_network import RegionNetwork
 from pml_torch.ranking.closure import closure_quality
 from pml_torch.ranking.learned import LearnedRanker, describe
 from pml_torch.ranking.ordering import select
-from pml_torch.region_network import RegionNetwork
 from pml_torch.regions import merging
-from pml_torch.regions.edges import DETAIL_STRIDE, WIDTHS, EdgeDetector
-from pml_torch.regions.graph import RegionGraph
-from pml_torch.request import Request
-from pml_torch.scene import Scene
-from pml_torch.seeds import Seeds, colour_seeds, location_seeds
-from pml_torch.tiling import Pool
+from pml_torch.runtime import host
+from pml_torch.structures.graph import RegionGraph
+from pml_torch.structures.hierarchy import Hierarchy
+from pml_torch.structures.proposals import Proposals, check_top_k
+from pml_torch.structures.scene import Scene
+from pml_torch.structures.seeds import Seeds, colour_seeds, location_seeds
 
 FORMAT_VERSION = 1
 RANKERS = ("learned", "closure", *vgg.VARIANTS)
@@ -108,13 +109,13 @@ class Proposer(nn.Module):
 
     def prepare(self, image: ImageLike) -> PreparedImage:
         """Do the work that every prompt on this image shares."""
-        pixels = read_image(image)
+        pixels = read_image(image).pixels
         with self.inference():
             return PreparedImage(self, self.observe(pixels)[0], (pixels.shape[1], pixels.shape[2]))
 
     def hierarchy(self, image: ImageLike) -> Hierarchy:
         """Nested segmentations of an image: the learned ones if the model has that head, and else its plain UCM."""
-        pixels = read_image(image)
+        pixels = read_image(image).pixels
         with self.inference():
             scene, maps = self.observe(pixels)
             merges, levels = self.segmenter(scene, maps) if self.segmenter else (scene.merges, scene.levels)

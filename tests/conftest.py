@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import pml_torch
-from pml_torch.files import SAMPLES
+from pml_torch.runtime.files import SAMPLES
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"

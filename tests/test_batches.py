@@ -10,10 +10,12 @@ from PIL import Image
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import pml_torch
-from pml_torch import InputError, host, region_network
-from pml_torch.files import SAMPLES
-from pml_torch.images import read_image
+from pml_torch import InputError
+from pml_torch.io.images import read_image
+from pml_torch.modeling import region_network
 from pml_torch.proposer import Proposer
+from pml_torch.runtime import host
+from pml_torch.runtime.files import SAMPLES
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
@@ -98,7 +100,7 @@ def test_launches_and_waits_do_not_grow_with_the_seeds(small, photos, monkeypatc
 
     def cost(images, seeds):
         small.config.seed_count = seeds
-        batch = read_image(photos[0]).expand(images, -1, -1, -1)
+        batch = read_image(photos[0]).pixels.expand(images, -1, -1, -1)
         waits.clear()
         with Launches() as launches, small.inference():
             small.pools(batch)

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from pml_torch import heap
-from pml_torch.jit import kernel
 from pml_torch.ranking.coverage import LEAST_IOU, SAMPLES, cover
+from pml_torch.runtime import heap
+from pml_torch.runtime.jit import kernel
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -10,8 +10,8 @@ from scipy.io import loadmat
 from torchvision.transforms import v2
 
 from pml_torch import InputError, Proposals
-from pml_torch.files import atomic_write
-from pml_torch.formats import exports
+from pml_torch.outputs import exports
+from pml_torch.runtime.files import atomic_write
 
 
 def written(write, value):

@@ -13,12 +13,12 @@ from sklearn.metrics import roc_auc_score
 import pml_torch
 from pml_torch import InputError
 from pml_torch.cli.main import main
-from pml_torch.formats.ucm import partition
 from pml_torch.hierarchy import linkage
 from pml_torch.hierarchy.classifier import probability
 from pml_torch.hierarchy.isolation import anomaly_scores
 from pml_torch.hierarchy.segmenter import monotone
-from pml_torch.learning.pairs import fit_classifier
+from pml_torch.io.ucm import partition
+from pml_torch.learning.stages.pairs import fit_classifier
 
 
 @pytest.fixture(scope="module")

@@ -3,12 +3,13 @@ import pytest
 import torch
 from PIL import Image
 
-from pml_torch import InputError, images
-from pml_torch.images import read_image
+from pml_torch import InputError
+from pml_torch.io import images
+from pml_torch.io.images import read_image
 
 
 def read(image, *size):
-    return read_image(image, *size).permute(1, 2, 0).numpy()
+    return read_image(image, *size).pixels.permute(1, 2, 0).numpy()
 
 
 @pytest.mark.parametrize(

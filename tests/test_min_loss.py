@@ -8,7 +8,7 @@ from lightning import Trainer
 from scipy.optimize import linprog
 
 from pml_torch import InputError, parametric_min_loss
-from pml_torch.learning.pml import FIRST_LAMBDA, ParametricMinLoss
+from pml_torch.learning.stages.pml import FIRST_LAMBDA, ParametricMinLoss
 
 NODES, CUES, C = 6, 3, 10.0
 EVERY = np.array(list(itertools.product([0.0, 1.0], repeat=NODES)))

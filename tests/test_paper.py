@@ -8,13 +8,13 @@ from PIL import Image, ImageDraw
 from torchvision.ops import masks_to_boxes
 
 import pml_torch
-from pml_torch.backbone import normalise, pretrained
-from pml_torch.cues.symmetry import potential
-from pml_torch.files import SAMPLES
-from pml_torch.images import read_image
-from pml_torch.ranking import vgg
-from pml_torch.symmetry.chains import LEAST_COSINE, best_chains
-from pml_torch.symmetry.discs import Discs
+from pml_torch.energy.chains import LEAST_COSINE, best_chains
+from pml_torch.energy.discs import Discs
+from pml_torch.energy.symmetry import potential
+from pml_torch.io.images import read_image
+from pml_torch.modeling import vgg
+from pml_torch.modeling.backbone import normalise, pretrained
+from pml_torch.runtime.files import SAMPLES
 
 SHAPES = {
     "bar": lambda pen: pen.line([(70, 90), (380, 250)], 1, 36),
@@ -31,7 +31,7 @@ def paper():
 
 def parts(model, pixels):
     with model.inference():
-        discs = Discs.of(model.observe(read_image(pixels))[0])
+        discs = Discs.of(model.observe(read_image(pixels).pixels)[0])
         members, scores = model.energy.cues["symmetry"].parts(discs)
     return members[:, discs.labels].any(1), scores
 
@@ -89,7 +89,7 @@ def shared_vgg():
 
 
 def test_a_crops_features_are_timms_own(shared_vgg):
-    pixels = read_image(SAMPLES / "coffee.jpg")
+    pixels = read_image(SAMPLES / "coffee.jpg").pixels
     network = pretrained(vgg.NAME, vgg.REVISION, None)
     assert isinstance(network, timm.models.VGG)
     crop = normalise(pixels[None, :, 30:254, 170:394])
@@ -104,7 +104,7 @@ def test_vgg_scores_a_cat_above_its_background_and_each_box_once(shared_vgg, var
     seen, forward = [], shared_vgg.vgg.network.forward
     monkeypatch.setattr(shared_vgg.vgg.network, "forward", lambda *given: (seen.extend(given[1]), forward(*given))[1])
     boxes = torch.tensor([[0.0, 0, 400, 300], [400, 0, 451, 120], [0, 0, 400, 300]])
-    cat, background, again = shared_vgg.vgg(read_image(SAMPLES / "chelsea.jpg"), boxes, variant)
+    cat, background, again = shared_vgg.vgg(read_image(SAMPLES / "chelsea.jpg").pixels, boxes, variant)
     assert 0 < background < 0.5 < cat == again < 1 and len(seen) == 2
 
 

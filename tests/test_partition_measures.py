@@ -7,7 +7,7 @@ from skimage.metrics import variation_of_information
 from sklearn.metrics import rand_score
 
 from pml_torch.data import bsds
-from pml_torch.formats import ucm
+from pml_torch.io import ucm
 from pml_torch.metrics.partitions import COVERING, PRI, VOI, Benchmark, f_measure, measure
 
 

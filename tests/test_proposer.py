@@ -10,7 +10,7 @@ from torchvision.ops import masks_to_boxes
 
 import pml_torch
 from pml_torch import InputError, checkpoint
-from pml_torch.files import SAMPLES
+from pml_torch.runtime.files import SAMPLES
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "models").glob("*.pt")))

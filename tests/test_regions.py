@@ -5,20 +5,20 @@ import torch
 from scipy import ndimage
 from scipy.sparse import coo_array, csgraph
 
-from pml_torch import candidates
-from pml_torch.cues.grouping import Closure
-from pml_torch.images import read_image
+from pml_torch.energy.grouping import Closure
+from pml_torch.inference import candidates
+from pml_torch.io.images import read_image
 from pml_torch.ranking.ordering import select
 from pml_torch.regions import geodesics, merging
 from pml_torch.regions.histograms import intersection
 from pml_torch.regions.resampling import resize_labels
-from pml_torch.seeds import colour_seeds, location_seeds
+from pml_torch.structures.seeds import colour_seeds, location_seeds
 
 
 @pytest.fixture(scope="module")
 def scene(model, photo):
     with model.inference():
-        return model.observe(read_image(photo))[0]
+        return model.observe(read_image(photo).pixels)[0]
 
 
 def sparse(graph, values):

@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import pml_torch
 from pml_torch.cli.main import main
-from pml_torch.learning.regions import RegionStage
+from pml_torch.learning.stages.regions import RegionStage
 
 
 def settings(folder, out):

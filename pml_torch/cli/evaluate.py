@@ -17,9 +17,9 @@ from pml_torch.cli.options import labelled_set, load_model
 from pml_torch.data.coco import read_json, to_rle
 from pml_torch.data.sample import Rle, Truth
 from pml_torch.errors import InputError
-from pml_torch.files import atomic_write
 from pml_torch.metrics.recall import Recall, overlaps
-from pml_torch.proposals import Proposals
+from pml_torch.runtime.files import atomic_write
+from pml_torch.structures.proposals import Proposals
 
 RULES = {"void ignored": False, "void as background": True}
 Source = Callable[[Job, Truth], list[Rle]]  # an image's masks, best first

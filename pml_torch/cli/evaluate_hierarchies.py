@@ -8,10 +8,10 @@ from tqdm import tqdm
 from pml_torch.cli.inputs import Job
 from pml_torch.cli.options import load_model
 from pml_torch.errors import InputError
-from pml_torch.files import atomic_write
-from pml_torch.formats import ucm
-from pml_torch.host import to_numpy
+from pml_torch.io import ucm
 from pml_torch.metrics.partitions import Benchmark, measure
+from pml_torch.runtime.files import atomic_write
+from pml_torch.runtime.host import to_numpy
 
 
 def run(arguments: argparse.Namespace, jobs: list[Job]) -> int:

@@ -10,7 +10,7 @@ from PIL import Image
 
 from pml_torch.data.sample import Sample
 from pml_torch.errors import InputError
-from pml_torch.images import as_image, image_files, read_image
+from pml_torch.io.images import as_image, image_files, read_image
 
 LISTS = (".txt", ".lst")
 
@@ -25,7 +25,7 @@ class Job:
     superpixels: Path | None = None
 
     def image(self) -> Image.Image:
-        return as_image(read_image(self.path, self.sample.truth().size if self.sample else None))
+        return as_image(read_image(self.path, self.sample.truth().size if self.sample else None).pixels)
 
 
 def attach_superpixels(jobs: list[Job], source: Path) -> None:

@@ -8,18 +8,18 @@ from collections.abc import Iterator
 
 from tqdm import tqdm
 
-from pml_torch import batching
 from pml_torch.cli import inputs
 from pml_torch.cli.main import report
 from pml_torch.cli.options import labelled_set, load_model
-from pml_torch.cli.results import MERGED, Results
-from pml_torch.digest import digest
 from pml_torch.errors import InputError
-from pml_torch.files import SAMPLES
-from pml_torch.jit import announce_compilation
-from pml_torch.proposals import Proposals
+from pml_torch.inference import batching
+from pml_torch.inference.request import Request
+from pml_torch.outputs.folder import MERGED, Results
 from pml_torch.proposer import Proposer
-from pml_torch.request import Request
+from pml_torch.runtime.digest import digest
+from pml_torch.runtime.files import SAMPLES
+from pml_torch.runtime.jit import announce_compilation
+from pml_torch.structures.proposals import Proposals
 
 FILTERS = ("min_score", "min_area", "max_area", "max_overlap")
 RELEASE_EVERY = 8  # images

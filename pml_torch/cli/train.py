@@ -13,8 +13,8 @@ from omegaconf.errors import OmegaConfBaseException
 
 from pml_torch.data.coco import find_annotations
 from pml_torch.errors import InputError
-from pml_torch.files import shipped
 from pml_torch.learning.settings import SETTINGS_FILE, check, leaves
+from pml_torch.runtime.files import shipped
 
 
 def run(arguments: argparse.Namespace) -> int:

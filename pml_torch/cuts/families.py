@@ -7,7 +7,7 @@ to the lower. A few sweeps that level each edge's two ends find nearly all of th
 import numpy as np
 from numpy import uint32 as u32
 
-from pml_torch.jit import Array, find, kernel
+from pml_torch.runtime.jit import Array, find, kernel
 
 SWEEPS, OVERSHOOT = 12, 1.6
 STRIDE = 37  # edges that follow one another share nodes, and the processor would wait on each

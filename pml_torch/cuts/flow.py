@@ -2,7 +2,7 @@
 
 from numpy import uint32 as u32
 
-from pml_torch.jit import Array, Index, inline
+from pml_torch.runtime.jit import Array, Index, inline
 
 # A node's `level` is its distance in a search, or one of these.
 UNSEEN = 0xFFFFFFF0

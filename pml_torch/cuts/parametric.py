@@ -13,7 +13,7 @@ from numpy import uint32 as u32
 
 from pml_torch.cuts import families
 from pml_torch.cuts.flow import LEFT, TAKEN, UNSEEN, max_flow
-from pml_torch.jit import Array, Index, inline, kernel
+from pml_torch.runtime.jit import Array, Index, inline, kernel
 
 PLACED = LEFT + 1
 MOST_REPAIRS = 6  # then every guess is taken back

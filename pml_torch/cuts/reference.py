@@ -3,7 +3,7 @@
 import numpy as np
 
 from pml_torch.errors import InputError
-from pml_torch.jit import Array
+from pml_torch.runtime.jit import Array
 
 
 def min_cut(edges: Array, weights: Array, cost: Array) -> Array:

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from pml_torch.cuts import parametric, reference
 from pml_torch.errors import InputError
-from pml_torch.host import map_rows, to_device, to_numpy
-from pml_torch.jit import Array
+from pml_torch.runtime.host import map_rows, to_device, to_numpy
+from pml_torch.runtime.jit import Array
 
 SOLVERS = {"numba": parametric.thresholds, "pymaxflow": reference.thresholds}
 

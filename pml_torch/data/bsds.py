@@ -8,7 +8,7 @@ from scipy.io import loadmat
 
 from pml_torch.data.sample import Sample, Truth
 from pml_torch.errors import InputError
-from pml_torch.images import image_files
+from pml_torch.io.images import image_files
 
 
 def samples(root: Path, split: str) -> list[Sample]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pml_torch.data.sample import Sample, Truth
 from pml_torch.errors import InputError
-from pml_torch.images import image_files, read_labels
+from pml_torch.io.images import image_files, read_labels
 
 
 def samples(root: Path, split: str) -> list[Sample]:

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from pml_torch.files import atomic_write
+from pml_torch.runtime.files import atomic_write
 
 SIDE = 128
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from pml_torch.data.sample import Sample, Truth
 from pml_torch.errors import InputError
-from pml_torch.images import open_image
+from pml_torch.io.images import open_image
 
 VOID = 255
 LISTS = "ImageSets/Segmentation"

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from pml_torch.errors import InputError
-from pml_torch.jit import Array, kernel
+from pml_torch.runtime.jit import Array, kernel
 
 WIDTH, HIDDEN_LAYERS = 96, 5
 FOREST_TREES, FOREST_DEPTH, FOREST_SPLIT = 20, 15, 0.05

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pml_torch.jit import Array, inline, kernel
+from pml_torch.runtime.jit import Array, inline, kernel
 
 TREES, TREE_SHARE = 10, 0.25
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from pml_torch.hierarchy.classifier import probability
 from pml_torch.hierarchy.isolation import TREES, anomaly_scores
-from pml_torch.jit import Array, kernel
+from pml_torch.runtime.jit import Array, kernel
 
 SMALLEST_AREA = 32
 PARTNERS = 16  # each sample is compared with this many of the other segment's

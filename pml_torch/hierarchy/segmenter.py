@@ -7,13 +7,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pml_torch import host
 from pml_torch.hierarchy import linkage
 from pml_torch.hierarchy.classifier import PairClassifier
-from pml_torch.hierarchy.representation import Representation
-from pml_torch.jit import Array
+from pml_torch.modeling.representation import Representation
 from pml_torch.regions import merging
-from pml_torch.scene import Scene
+from pml_torch.runtime import host
+from pml_torch.runtime.jit import Array
+from pml_torch.structures.scene import Scene
 
 SMOOTHING_WINDOW = 11
 MOST_LOGGED = 20_000

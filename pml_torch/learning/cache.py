@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from pml_torch.files import atomic_write
+from pml_torch.runtime.files import atomic_write
 
 
 class Cache:

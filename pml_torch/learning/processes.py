@@ -17,9 +17,9 @@ from lightning.pytorch.plugins import TorchCheckpointIO
 from lightning.pytorch.strategies import DDPStrategy
 
 from pml_torch.errors import InputError
-from pml_torch.files import atomic_write
 from pml_torch.learning.stage import Stage
 from pml_torch.learning.store import Store
+from pml_torch.runtime.files import atomic_write
 
 MOST_THREADS = 8  # each holds an image's activations
 

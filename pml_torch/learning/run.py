@@ -15,9 +15,8 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from pml_torch import checkpoint
 from pml_torch.config import ModelConfig
 from pml_torch.data import splits
-from pml_torch.energy import import_cues
+from pml_torch.energy.energy import import_cues
 from pml_torch.errors import InputError
-from pml_torch.files import atomic_write
 from pml_torch.learning import processes
 from pml_torch.learning.cache import Cache
 from pml_torch.learning.schedule import Schedule
@@ -26,6 +25,7 @@ from pml_torch.learning.store import Store
 from pml_torch.learning.survey import Survey
 from pml_torch.learning.validation import validate
 from pml_torch.proposer import Proposer
+from pml_torch.runtime.files import atomic_write
 
 
 def train(settings: dict[str, Any], resumed: bool = False) -> Path:

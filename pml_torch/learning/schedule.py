@@ -6,17 +6,17 @@ from typing import Any
 from pml_torch import checkpoint
 from pml_torch.data import splits
 from pml_torch.data.sample import Sample
-from pml_torch.learning.edges import EdgeStage
-from pml_torch.learning.pairs import fit_pairs
-from pml_torch.learning.pml import ParametricMinLoss
-from pml_torch.learning.problems import Problems
-from pml_torch.learning.ranker import RankerStage
-from pml_torch.learning.regions import RegionStage
-from pml_torch.learning.representation import RepresentationStage
 from pml_torch.learning.stage import Stage
+from pml_torch.learning.stages.edges import EdgeStage
+from pml_torch.learning.stages.pairs import fit_pairs
+from pml_torch.learning.stages.pml import ParametricMinLoss
+from pml_torch.learning.stages.problems import Problems
+from pml_torch.learning.stages.ranker import RankerStage
+from pml_torch.learning.stages.regions import RegionStage
+from pml_torch.learning.stages.representation import RepresentationStage
+from pml_torch.learning.stages.symmetry import SymmetryStage
+from pml_torch.learning.stages.vgg import fit_vgg
 from pml_torch.learning.store import Store
-from pml_torch.learning.symmetry import SymmetryStage
-from pml_torch.learning.vgg import fit_vgg
 from pml_torch.learning.views import View, views_of
 
 

@@ -11,11 +11,11 @@ from torch import Tensor
 from tqdm import tqdm
 
 from pml_torch.data.sample import decode
-from pml_torch.digest import digest
-from pml_torch.host import to_numpy
 from pml_torch.learning.cache import Cache
 from pml_torch.learning.views import View, edge_target
 from pml_torch.proposer import Proposer
+from pml_torch.runtime.digest import digest
+from pml_torch.runtime.host import to_numpy
 
 
 class Table:

@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from pml_torch.config import ModelConfig
 from pml_torch.data.sample import Sample
-from pml_torch.images import read_image
+from pml_torch.io.images import read_image
 
 SMALL_OBJECT_SIDE = 22  # working pixels that the smaller objects should span: more than a backbone cell
 SIDE_RANGE = (256, 1024)

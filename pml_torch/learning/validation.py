@@ -8,13 +8,13 @@ from lightning import Fabric
 from tqdm import tqdm
 
 from pml_torch.data.sample import Sample, Truth
-from pml_torch.formats.picture import overlay
-from pml_torch.host import to_numpy
-from pml_torch.images import as_image, read_image
+from pml_torch.io.images import as_image, read_image
 from pml_torch.metrics.partitions import Benchmark, measure
 from pml_torch.metrics.recall import Recall, overlaps
-from pml_torch.proposals import Proposals
+from pml_torch.outputs.picture import overlay
 from pml_torch.proposer import Proposer
+from pml_torch.runtime.host import to_numpy
+from pml_torch.structures.proposals import Proposals
 
 KS = [10, 100, 1000]
 PICTURES = 4
@@ -31,7 +31,7 @@ def validate(
         tqdm(mine, "validating", unit="image", disable=not fabric.is_global_zero, leave=False)
     ):
         truth = sample.truth()
-        pixels = read_image(sample.path, truth.size)
+        pixels = read_image(sample.path, truth.size).pixels
         if truth.partitions:
             benchmark.images.append(measure(to_numpy(model.hierarchy(as_image(pixels)).ucm2), truth.partitions))
             continue

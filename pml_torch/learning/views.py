@@ -9,9 +9,9 @@ from torch import Tensor
 
 from pml_torch.config import ModelConfig
 from pml_torch.data.sample import Sample, Truth, decode
-from pml_torch.digest import digest
-from pml_torch.images import read_image, resize
+from pml_torch.io.images import read_image, resize
 from pml_torch.regions.resampling import resample
+from pml_torch.runtime.digest import digest
 
 VOID_BAND = 4  # VOC draws a void band along each outline; the outline is taken to be its middle
 
@@ -26,7 +26,7 @@ class View:
 
     def pixels(self) -> Tensor:
         """uint8 [3, h, w]."""
-        pixels = resize(read_image(self.sample.path, self.sample.truth().size), self.size)
+        pixels = resize(read_image(self.sample.path, self.sample.truth().size).pixels, self.size)
         return pixels.flip(-1) if self.flip else pixels
 
     def warp(self, labels: np.ndarray) -> np.ndarray:

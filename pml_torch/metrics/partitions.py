@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.sparse import coo_array, csgraph
 
-from pml_torch.formats.ucm import partition
-from pml_torch.jit import Array
+from pml_torch.io.ucm import partition
+from pml_torch.runtime.jit import Array
 
 THRESHOLDS = np.arange(1, 100) / 100
 OBJECT, PART, PART_WEIGHT, CANDIDATE_AREA = 0.9, 0.25, 0.1, 0.99

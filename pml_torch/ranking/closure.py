@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from pml_torch.candidates import boundary_sums, mask_areas
-from pml_torch.regions.graph import RegionGraph
+from pml_torch.inference.candidates import boundary_sums, mask_areas
+from pml_torch.structures.graph import RegionGraph
 
 
 def closure_quality(graph: RegionGraph, gap: Tensor, members: Tensor, workers: int | None = None) -> Tensor:

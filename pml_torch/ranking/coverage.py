@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pml_torch import heap, host
-from pml_torch.candidates import mask_areas
-from pml_torch.jit import Array, kernel
+from pml_torch.inference.candidates import mask_areas
+from pml_torch.runtime import heap, host
+from pml_torch.runtime.jit import Array, kernel
 
 LEAST_IOU = 0.4  # a worse fit earns nothing
 SAMPLES = 128  # pixels of the smaller mask, from which an IoU is estimated

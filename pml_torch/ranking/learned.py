@@ -5,12 +5,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from pml_torch import host
-from pml_torch.candidates import boundary_sums, mask_boxes
-from pml_torch.region_network import mlp
-from pml_torch.regions.graph import RegionGraph
-from pml_torch.scene import Scene
-from pml_torch.seeds import Seeds
+from pml_torch.inference.candidates import boundary_sums, mask_boxes
+from pml_torch.modeling.region_network import mlp
+from pml_torch.runtime import host
+from pml_torch.structures.graph import RegionGraph
+from pml_torch.structures.scene import Scene
+from pml_torch.structures.seeds import Seeds
 
 POOLED = 24
 MEASURES = 26

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pml_torch import heap, host
-from pml_torch.jit import Array, kernel
-from pml_torch.regions.graph import RegionGraph
+from pml_torch.runtime import heap, host
+from pml_torch.runtime.jit import Array, kernel
+from pml_torch.structures.graph import RegionGraph
 
 HORIZON = 4.0  # searches stop at this distance, which is about four object outlines
 

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from pml_torch.regions.graph import RegionGraph
+from pml_torch.structures.graph import RegionGraph
 
 COLOUR_BINS = 16
 ORIENTATIONS, MAGNITUDES = 8, 4

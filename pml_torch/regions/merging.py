@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from pml_torch import heap
 from pml_torch.hierarchy import linkage
 from pml_torch.hierarchy.linkage import Segments
-from pml_torch.jit import Array, find, kernel
+from pml_torch.runtime import heap
+from pml_torch.runtime.jit import Array, find, kernel
 
 
 @kernel

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pml_torch import host
-from pml_torch.jit import Array, kernel
+from pml_torch.runtime import host
+from pml_torch.runtime.jit import Array, kernel
 
 
 def resize_labels(labels: Tensor, size: tuple[int, int], workers: int | None = None) -> Tensor:

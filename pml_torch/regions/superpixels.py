@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pml_torch import host
-from pml_torch.jit import Array
 from pml_torch.regions import merging
-from pml_torch.regions.graph import boundaries
 from pml_torch.regions.watershed import basins
+from pml_torch.runtime import host
+from pml_torch.runtime.jit import Array
+from pml_torch.structures.graph import boundaries
 
 # Colour contrast is sharper than the detector, so it does much to place boundaries and little to decide which stay.
 PLACING_CONTRAST, MERGING_CONTRAST = 0.55, 0.08

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pml_torch.jit import Array, kernel
+from pml_torch.runtime.jit import Array, kernel
 
 
 @kernel

@@ -1,0 +1,1 @@
+"""The energy that is cut: its cues, and the seeds that say which object is meant."""

@@ -1,0 +1,38 @@
+"""Cues that hold neighbouring superpixels together (section 3 of the paper, and a learned one)."""
+
+from torch import Tensor
+
+from pml_torch.energy.cue import Cue
+from pml_torch.regions.histograms import intersection
+from pml_torch.structures.scene import Scene
+from pml_torch.structures.seeds import Seeds
+
+
+class Colour(Cue):
+    def pairwise(self, scene: Scene) -> Tensor:
+        return intersection(scene.colour_histogram, scene.graph.edges)
+
+
+class Texture(Cue):
+    def pairwise(self, scene: Scene) -> Tensor:
+        return intersection(scene.texture_histogram, scene.graph.edges)
+
+
+def contour_gap(scene: Scene) -> Tensor:
+    """[m]: the length of each boundary that the UCM does not back."""
+    return scene.graph.length * (1 - scene.ucm).clamp_min(0)
+
+
+class Closure(Cue):
+    """Equation 8, regrouped: the gap along the cut, and along the image's frame, where there is no contour."""
+
+    def pairwise(self, scene: Scene) -> Tensor:
+        return contour_gap(scene)
+
+    def unary(self, scene: Scene, seeds: Seeds) -> Tensor:
+        return scene.graph.border
+
+
+class Affinity(Cue):
+    def pairwise(self, scene: Scene) -> Tensor:
+        return scene.graph.length * scene.learned.affinity.sigmoid()

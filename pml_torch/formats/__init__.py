@@ -1,1 +1,0 @@
-"""Proposals in the files and objects of other tools."""

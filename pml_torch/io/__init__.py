@@ -1,0 +1,1 @@
+"""Single files and encodings, as arrays."""

@@ -1,0 +1,46 @@
+"""The native proposals file: a NumPy `.npz` of superpixels and memberships. docs/formats.md lists its arrays."""
+
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from pml_torch.errors import InputError
+from pml_torch.runtime.files import atomic_write
+from pml_torch.runtime.jit import Array
+
+VERSION = 1
+
+
+def write(path: Path, superpixels: Array, members: Array, scores: Array, predicted_iou: Array) -> None:
+    with atomic_write(path) as file:
+        np.savez_compressed(
+            file,
+            pml_proposals_version=VERSION,
+            superpixels=superpixels.astype(np.min_scalar_type(members.shape[1])),
+            superpixel_count=members.shape[1],
+            members=np.packbits(members, axis=1),
+            scores=scores,
+            predicted_iou=predicted_iou,
+        )
+
+
+def read(path: Path) -> tuple[Array, Array, Array, Array]:
+    try:
+        with path.open("rb") as stream, np.load(stream) as file:
+            version = int(file["pml_proposals_version"])
+            if version <= VERSION:
+                superpixels, count = file["superpixels"].astype(np.int32), int(file["superpixel_count"])
+                packed, scores, predicted_iou = file["members"], file["scores"], file["predicted_iou"]
+    except (KeyError, ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{path} is not a pml-torch proposals file, or is truncated") from error
+    if version > VERSION:
+        raise InputError(
+            f"{path} has format version {version}, and this release reads up to {VERSION}: upgrade pml-torch"
+        )
+    # The kernels index by these values unchecked.
+    in_range = superpixels.ndim == 2 and superpixels.size and 0 <= superpixels.min() <= superpixels.max() < count
+    if not (in_range and packed.shape == (scores.size, -(-count // 8)) and scores.shape == predicted_iou.shape):
+        raise InputError(f"{path} is damaged: its arrays do not fit one another")
+    return superpixels, np.unpackbits(packed, axis=1, count=count).view(bool), scores, predicted_iou

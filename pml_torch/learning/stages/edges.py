@@ -1,0 +1,69 @@
+"""Training the edge detector on crops of cached backbone maps."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pml_torch.learning.stage import Draws, GradientStage
+from pml_torch.learning.store import Store
+from pml_torch.learning.views import View
+from pml_torch.modeling.contours import CONTOUR, OBJECT
+
+CROP = 256
+EDGE_WEIGHT = 3.0
+
+
+def random_crop(
+    maps: list[Tensor], strides: list[int], target: Tensor, side: int, random: np.random.Generator
+) -> tuple[list[Tensor], Tensor]:
+    """One square of a view's maps and of its `target` [h, w], which is -1 on the padding."""
+    height, width = (strides[0] * cells for cells in maps[0].shape[2:])
+    target, cell = F.pad(target, (0, width - target.shape[1], 0, height - target.shape[0]), value=-1), max(strides)
+    # A start that may fall outside the image and is pulled back shows the borders their share of the time.
+    top, left = (
+        cell * int(np.clip(random.integers(-2, room + 3), 0, room))
+        for room in (max(0, length - side) // cell for length in (height, width))
+    )
+    crops = [
+        feature_map[..., top // stride : (top + side) // stride, left // stride : (left + side) // stride].float()
+        for feature_map, stride in zip(maps, strides)
+    ]
+    return crops, target[top : top + side, left : left + side]
+
+
+class EdgeCrops(Draws):
+    def __init__(self, store: Store, views: list[View], seed: int) -> None:
+        super().__init__(views, seed)
+        self.maps, self.targets = store.maps(views), store.edge_targets(views)
+        self.strides = store.model.backbone.strides
+        self.one_kind = len({view.sample.has_objects for view in views}) == 1
+
+    def example(self, view: View, random: np.random.Generator) -> tuple[list[Tensor], Tensor, list[int]]:
+        crops, target = random_crop(self.maps[view], self.strides, self.targets[view], CROP, random)
+        channels = [CONTOUR, OBJECT] if self.one_kind else [OBJECT if view.sample.has_objects else CONTOUR]
+        return crops, target.float(), channels
+
+
+class EdgeStage(GradientStage):
+    name = "edges"
+
+    def __init__(self, store: Store, views: list[View], settings: Mapping[str, Any]) -> None:
+        detector, crops = store.model.edges, EdgeCrops(store, views, settings["seed"])
+        super().__init__(store.model, detector, crops, settings)
+        if (detector.scales == 1).all():  # not when continuing from trained weights
+            spreads = [[feature_map.float().std() for feature_map in crops.maps[view]] for view in views[:16]]
+            detector.scales.copy_(torch.tensor(spreads).mean(0).clamp_min(1e-3))
+
+    def loss(self, example: tuple[list[Tensor], Tensor, list[int]]) -> Tensor:
+        maps, target, channels = example
+        logits = self.model.edges(maps)[0][0, channels]
+        known, target = target >= 0, target.clamp_min(0).expand_as(logits)
+        weight = known * (1 + (EDGE_WEIGHT - 1) * target)
+        entropy = F.binary_cross_entropy_with_logits(logits, target, weight, reduction="sum") / CROP**2
+        strength = logits.sigmoid() * known
+        dice = (strength - target).square().sum() / (strength.square().sum() + target.square().sum() + 100)
+        return 4 * entropy + dice

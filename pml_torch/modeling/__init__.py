@@ -1,0 +1,1 @@
+"""Every network. Each takes tensors and returns tensors."""

@@ -1,0 +1,1 @@
+"""The result files of a command, and the folder that holds them."""

@@ -1,0 +1,1 @@
+"""What any step needs from the machine: devices, threads, compilation and files."""

@@ -1,0 +1,134 @@
+"""An image's ranked masks."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pml_torch.errors import InputError
+from pml_torch.inference.candidates import mask_areas, mask_boxes
+from pml_torch.io import native, rle
+from pml_torch.outputs import exports
+from pml_torch.ranking.ordering import select
+from pml_torch.runtime import host
+from pml_torch.structures.graph import extents
+
+
+@dataclass(eq=False, repr=False)
+class Proposals:
+    """K masks, best first, in the original image's pixels. Each is a union of superpixels."""
+
+    superpixels: Tensor  # int32 [H, W], from 0 to n - 1
+    members: Tensor  # bool [K, n]
+    scores: Tensor  # [K], from 0 to 1 and falling: what each is expected to add to the masks before it
+    predicted_iou: Tensor  # [K], with the object that each mask fits best
+    _extents: tuple[Tensor, Tensor] | None = field(default=None, kw_only=True)
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def __repr__(self) -> str:
+        return f"Proposals({len(self)} masks, {self.size[1]}×{self.size[0]} pixels)"
+
+    def __getitem__(self, index: int | slice | Sequence[int] | Tensor) -> "Proposals":
+        rows = torch.arange(len(self), device=self.members.device)[index].reshape(-1)
+        return self.with_masks(self.members[rows], self.scores[rows], self.predicted_iou[rows])
+
+    def __iter__(self) -> Iterator["Proposals"]:
+        return (self[index] for index in range(len(self)))
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Height and width."""
+        return self.superpixels.shape[0], self.superpixels.shape[1]
+
+    @property
+    def areas(self) -> Tensor:
+        """int64 [K], in pixels."""
+        return mask_areas(self.members, self.superpixel_extents()[0]).long()
+
+    @property
+    def boxes(self) -> Tensor:
+        """float32 [K, 4] as x1, y1, x2, y2. The far sides are exclusive, so x2 - x1 is the width."""
+        return mask_boxes(self.members, self.superpixel_extents()[1])
+
+    def masks(self) -> Tensor:
+        """bool [K, H, W], which takes K·H·W bytes: slice first on a large image."""
+        return self.members.index_select(1, self.superpixels.flatten()).view(len(self), *self.size)
+
+    def rles(self) -> list[dict[str, Any]]:
+        """Each mask in COCO's compressed run-length encoding."""
+        return rle.encode(*map(host.to_numpy, (self.superpixels, self.members, self.boxes)))
+
+    def label_map(self) -> Tensor:
+        """int32 [H, W] with no overlaps: a pixel has the rank, from 1, of the best mask that covers it, or else 0."""
+        nothing = torch.zeros_like(self.superpixels[:1, :1], dtype=torch.bool).expand(1, self.members.shape[1])
+        return torch.cat([nothing, self.members]).byte().argmax(0).int()[self.superpixels]
+
+    def filter(
+        self, min_score: float = 0.0, min_area: int = 0, max_area: int | None = None, max_overlap: float = 1.0
+    ) -> "Proposals":
+        """The masks within the limits, less those whose IoU with a better kept mask exceeds `max_overlap`."""
+        areas = self.areas
+        kept = self[
+            (self.scores >= min_score) & (areas >= min_area) & (areas <= (torch.inf if max_area is None else max_area))
+        ]
+        if max_overlap >= 1:
+            return kept
+        rank = torch.arange(len(kept), 0, -1, device=areas.device)
+        return kept[select(kept.members, *self.superpixel_extents(), rank, len(kept), 0.0, max_overlap)[0]]
+
+    def to(self, device: torch.device | str) -> "Proposals":
+        return Proposals(
+            *(part.to(device) for part in (self.superpixels, self.members, self.scores, self.predicted_iou))
+        )
+
+    def to_coco(self, image_id: int | str, file_name: str) -> list[dict[str, Any]]:
+        """COCO results, ready for `json.dump`."""
+        return exports.coco_records(self, image_id, file_name)
+
+    def to_sam(self, dense: bool = True) -> list[dict[str, Any]]:
+        """The records of SAM's automatic mask generator, with arrays for masks or else COCO run lengths."""
+        return exports.sam_records(self, dense)
+
+    def to_supervision(self) -> Any:
+        """`supervision.Detections`, with the scores as confidence. It needs the supervision package."""
+        from supervision import Detections
+
+        boxes, masks, scores = map(host.to_numpy, (self.boxes, self.masks(), self.scores))
+        return Detections(boxes, masks, scores, class_id=np.zeros(len(self), int))
+
+    def to_tv_tensors(self) -> dict[str, Tensor]:
+        """`boxes`, `masks` and `scores`, which torchvision's v2 transforms take."""
+        from torchvision import tv_tensors
+
+        boxes = tv_tensors.BoundingBoxes(self.boxes, format="XYXY", canvas_size=self.size)
+        return {"boxes": boxes, "masks": tv_tensors.Mask(self.masks()), "scores": self.scores}
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write the compact native file."""
+        native.write(Path(path), *map(host.to_numpy, (self.superpixels, self.members, self.scores, self.predicted_iou)))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike) -> "Proposals":
+        return cls(*map(torch.from_numpy, native.read(Path(path))))
+
+    def with_masks(self, members: Tensor, scores: Tensor, predicted_iou: Tensor) -> "Proposals":
+        """Other masks over the same superpixels."""
+        return Proposals(self.superpixels, members, scores, predicted_iou, _extents=self.superpixel_extents())
+
+    def superpixel_extents(self) -> tuple[Tensor, Tensor]:
+        """The superpixels' areas [n] and boxes [n, 4]."""
+        if self._extents is None:
+            self._extents = host.run(extents, self.superpixels, self.members.shape[1])
+        return self._extents
+
+
+def check_top_k(top_k: int) -> None:
+    if isinstance(top_k, bool) or not hasattr(top_k, "__index__") or top_k < 1:
+        raise InputError(f"top_k must be a whole number of at least 1, not {top_k!r}")
