@@ -2,50 +2,18 @@
 
 import pickle
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import Image
 
 from pml_torch.runtime.host import to_numpy
-
-if TYPE_CHECKING:
-    from pml_torch.structures.proposals import Proposals
+from pml_torch.structures.proposals import Proposals
 
 DETECTRON2_XYXY_ABS = 0
 
 
-def coco_records(proposals: "Proposals", image_id: int | str, file_name: str) -> list[dict[str, Any]]:
-    # No `bbox`: pycocotools would take each mask's area from it.
-    shared = {"image_id": image_id, "category_id": 1, "file_name": file_name}
-    rows = zip(proposals.scores.tolist(), proposals.predicted_iou.tolist(), proposals.rles())
-    return [
-        shared | {"score": score, "predicted_iou": round(iou, 4), "segmentation": mask} for score, iou, mask in rows
-    ]
-
-
-def sam_records(proposals: "Proposals", dense: bool) -> list[dict[str, Any]]:
-    height, width = proposals.size
-    masks = to_numpy(proposals.masks()) if dense else proposals.rles()
-    rows = zip(
-        masks,
-        *(part.tolist() for part in (proposals.areas, proposals.boxes, proposals.predicted_iou, proposals.scores)),
-    )
-    return [
-        {
-            "segmentation": mask,
-            "area": area,
-            "bbox": [int(x1), int(y1), int(x2 - x1 - 1), int(y2 - y1 - 1)],  # SAM measures between the extreme pixels
-            "predicted_iou": iou,
-            "stability_score": score,
-            "point_coords": [[(x1 + x2) / 2, (y1 + y2) / 2]],
-            "crop_box": [0, 0, width, height],
-        }
-        for mask, area, (x1, y1, x2, y2), iou, score in rows
-    ]
-
-
-def write_mcg(proposals: "Proposals", file: BinaryIO) -> None:
+def write_mcg(proposals: Proposals, file: BinaryIO) -> None:
     """MATLAB counts from 1, and MCG's boxes are inclusive y1 x1 y2 x2."""
     from scipy.io import savemat
 
@@ -61,11 +29,11 @@ def write_mcg(proposals: "Proposals", file: BinaryIO) -> None:
     savemat(file, content, do_compression=True)
 
 
-def write_label_png(proposals: "Proposals", file: BinaryIO) -> None:
+def write_label_png(proposals: Proposals, file: BinaryIO) -> None:
     Image.fromarray(to_numpy(proposals.label_map()).astype(np.uint16)).save(file, "png", compress_level=3)
 
 
-def write_detectron2(images: Iterable[tuple[int | str, "Proposals"]], file: BinaryIO) -> None:
+def write_detectron2(images: Iterable[tuple[int | str, Proposals]], file: BinaryIO) -> None:
     content: dict[str, Any] = {"ids": [], "boxes": [], "objectness_logits": [], "bbox_mode": DETECTRON2_XYXY_ABS}
     for image_id, proposals in images:
         content["ids"].append(image_id)

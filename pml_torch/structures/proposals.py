@@ -13,7 +13,6 @@ from torch import Tensor
 from pml_torch.errors import InputError
 from pml_torch.inference.candidates import mask_areas, mask_boxes
 from pml_torch.io import native, rle
-from pml_torch.outputs import exports
 from pml_torch.ranking.ordering import select
 from pml_torch.runtime import host
 from pml_torch.structures.graph import extents
@@ -88,13 +87,32 @@ class Proposals:
             *(part.to(device) for part in (self.superpixels, self.members, self.scores, self.predicted_iou))
         )
 
-    def to_coco(self, image_id: int | str, file_name: str) -> list[dict[str, Any]]:
+    def to_coco(self, image_id: int | str, file_name: str, category_id: int | str = 1) -> list[dict[str, Any]]:
         """COCO results, ready for `json.dump`."""
-        return exports.coco_records(self, image_id, file_name)
+        # No `bbox`: pycocotools would take each mask's area from it.
+        shared = {"image_id": image_id, "category_id": category_id, "file_name": file_name}
+        rows = zip(self.scores.tolist(), self.predicted_iou.tolist(), self.rles())
+        return [
+            shared | {"score": score, "predicted_iou": round(iou, 4), "segmentation": mask} for score, iou, mask in rows
+        ]
 
     def to_sam(self, dense: bool = True) -> list[dict[str, Any]]:
         """The records of SAM's automatic mask generator, with arrays for masks or else COCO run lengths."""
-        return exports.sam_records(self, dense)
+        height, width = self.size
+        masks = host.to_numpy(self.masks()) if dense else self.rles()
+        rows = zip(masks, *(part.tolist() for part in (self.areas, self.boxes, self.predicted_iou, self.scores)))
+        return [
+            {
+                "segmentation": mask,
+                "area": area,
+                "bbox": [int(x1), int(y1), int(x2 - x1 - 1), int(y2 - y1 - 1)],  # between the extreme pixels, as in SAM
+                "predicted_iou": iou,
+                "stability_score": score,
+                "point_coords": [[(x1 + x2) / 2, (y1 + y2) / 2]],
+                "crop_box": [0, 0, width, height],
+            }
+            for mask, area, (x1, y1, x2, y2), iou, score in rows
+        ]
 
     def to_supervision(self) -> Any:
         """`supervision.Detections`, with the scores as confidence. It needs the supervision package."""
