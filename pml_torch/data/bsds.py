@@ -11,7 +11,7 @@ from pml_torch.errors import InputError
 from pml_torch.io.images import image_files
 
 
-def samples(root: Path, split: str) -> list[Sample]:
+def samples(root: Path, split: str, labelled: bool = True) -> list[Sample]:
     for below in ("", "data", "BSDS500/data", "BSR/BSDS500/data"):
         truths = root / below / "groundTruth" / split
         if truths.is_dir():

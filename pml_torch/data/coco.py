@@ -33,7 +33,9 @@ def find_annotations(root: Path, split: str, year: int | None = None) -> Path | 
     return next((present[name] for name in names if name in present), None)
 
 
-def samples(root: Path, split: str, year: int | None = None, images: Path | None = None) -> list[Sample]:
+def samples(
+    root: Path, split: str, year: int | None = None, images: Path | None = None, labelled: bool = True
+) -> list[Sample]:
     """`root` is the set's folder, or a JSON file, which then is the split."""
     path = root if root.is_file() else find_annotations(root, split, year)
     if path is None:
@@ -62,6 +64,7 @@ def samples(root: Path, split: str, year: int | None = None, images: Path | None
                     annotations[str(image["id"])],
                 ),
                 image["id"],
+                size=(int(image["height"]), int(image["width"])),
             )
             for image in content["images"]
         ]
@@ -120,5 +123,8 @@ def _truth(path: Path, image_id: int, size: tuple[int, int], annotations: list[t
         else:
             truth.objects.append(mask)
             truth.categories.append(category)
+            truth.kinds.append("object")
+            truth.confidences.append(1.0)
+            truth.named.append(True)
     truth.crowd = coco_mask.merge(crowds) if crowds else None
     return truth

@@ -9,7 +9,7 @@ from pml_torch.errors import InputError
 from pml_torch.io.images import image_files, read_labels
 
 
-def samples(root: Path, split: str) -> list[Sample]:
+def samples(root: Path, split: str, labelled: bool = True) -> list[Sample]:
     images, labels = root / split / "images", root / split / "labels"
     for folder in (images, labels):
         if not folder.is_dir():

@@ -8,6 +8,10 @@ from typing import Any
 import numpy as np
 from pycocotools import mask as coco_mask
 
+from pml_torch.io.image import Image
+from pml_torch.io.images import read_image
+from pml_torch.io.selection import EVERYTHING, Selection
+
 Rle = dict[str, Any]
 
 
@@ -28,6 +32,17 @@ class Truth:
     crowd: Rle | None = None  # unseparated objects: training ignores these pixels, evaluation does not
     partitions: list[np.ndarray] = field(default_factory=list)  # full segmentations [H, W], one an annotator
     maskless: int = 0  # annotations that were left out because they have no mask
+    kinds: list[str] = field(default_factory=list)  # one an object: "object", "part" or "stuff"
+    confidences: list[float] = field(default_factory=list)  # one an object; below 1 where a model labelled it
+    named: list[bool] = field(default_factory=list)  # one an object; False where a model found it from a bare point
+    complete: bool = True  # False where what is unlabelled is unknown, not background
+    notes: set[str] = field(default_factory=set)  # how the labels were understood, for the run to say
+
+    def __post_init__(self) -> None:
+        count = len(self.objects)
+        self.kinds = self.kinds or ["object"] * count
+        self.confidences = self.confidences or [1.0] * count
+        self.named = self.named or [True] * count
 
     @classmethod
     def from_labels(cls, labels: np.ndarray, void: int | None = None) -> "Truth":
@@ -49,3 +64,8 @@ class Sample:
     truth: Callable[[], Truth]  # read on demand, so that a large set costs no memory
     image_id: int | str | None = None
     has_objects: bool = True  # False where the labels are partitions
+    size: tuple[int, int] | None = None  # height and width, where the annotation file states them
+    category_id: int | str = 1  # one of its set's, for results
+
+    def image(self, selection: Selection = EVERYTHING) -> Image:
+        return read_image(self.path, self.size, selection)

@@ -30,7 +30,7 @@ def download(root: Path) -> None:
         ) from error
 
 
-def samples(root: Path, split: str) -> list[Sample]:
+def samples(root: Path, split: str, labelled: bool = True) -> list[Sample]:
     base = find_root(root)
     if base is None:
         raise InputError(f"{root} is not a VOC set: it has no {LISTS} or VOCdevkit/VOC2012/{LISTS}")

@@ -50,7 +50,7 @@ def read_image(
     """EXIF rotation is applied unless that contradicts `annotated_size` (H, W)."""
     if isinstance(image, Image):
         return image
-    if isinstance(image, str | os.PathLike):
+    if isinstance(image, str | os.PathLike) or hasattr(image, "read"):
         with open_image(image) as opened:
             return read_image(opened, annotated_size)
     if isinstance(image, Pillow.Image):
