@@ -40,7 +40,7 @@ class View:
 
 def views_of(sample: Sample, truth: Truth, config: ModelConfig, scales: list[float]) -> list[View]:
     """One view a scale; a negative scale also mirrors."""
-    content, labels = digest(sample.path.read_bytes(), truth.size), digest(asdict(truth))
+    content, labels = digest(sample.path.read_bytes(), truth.size), digest(asdict(truth) | {"notes": None})
     views = []
     for scale in scales:
         size = config.working_size(*truth.size, abs(scale))
