@@ -10,9 +10,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from pycocotools import mask as coco_mask
 
-from pml_torch.cli.evaluate import from_json
 from pml_torch.cli.inputs import from_set
 from pml_torch.cli.main import main as pml
+from pml_torch.cli.stored import from_json
 from pml_torch.data import coco, voc
 from pml_torch.metrics.recall import Recall, overlaps
 

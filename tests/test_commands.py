@@ -9,8 +9,8 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from pml_torch.cli.main import main
+from pml_torch.cli.model import Model
 from pml_torch.data.sample import encode
-from pml_torch.proposer import Proposer
 
 
 def propose(*arguments):
@@ -57,7 +57,7 @@ def test_it_resumes_and_shards_to_the_same_result(folder, tmp_path, monkeypatch)
         propose(folder, "--format", "coco", "--out", tmp_path / "shared", "--workers", 1)
     assert records(tmp_path / "shared") == records(tmp_path / "whole")
     monkeypatch.delenv("RANK")
-    monkeypatch.delattr(Proposer, "pools")  # nothing is left to do
+    monkeypatch.delattr(Model, "image")  # nothing is left to do
     assert propose(folder, "--format", "coco", "--out", tmp_path / "shared") == 0
 
 
@@ -73,6 +73,25 @@ def test_photos_are_never_overwritten(folder):
     assert propose(folder / "sub/a.jpg", "--out", folder / "sub", "--overwrite") == 1
     assert propose(folder / "a.jpg", "--out", folder / "sub") == 1
     assert (folder / "sub/a.jpg").read_bytes() == before
+
+
+def test_a_point_outside_the_image_keeps_the_earlier_result(folder, tmp_path, capsys):
+    assert propose(folder / "a.png", "--out", tmp_path / "out", "--point", "20,20") == 0
+    before = (tmp_path / "out/a.npz").read_bytes()
+    assert propose(folder / "a.png", "--out", tmp_path / "out", "--point", "2000,20") == 1
+    assert "outside" in capsys.readouterr().err and (tmp_path / "out/a.npz").read_bytes() == before
+
+
+def test_a_second_box_is_refused(capsys):
+    with pytest.raises(SystemExit):
+        propose("--box", "1,1,9,9", "--box", "2,2,8,8")
+    assert "--box: can be given only once" in capsys.readouterr().err
+
+
+def test_help_imports_nothing_heavy():
+    result = script("-X", "importtime", ROOT / "propose.py", "--help")
+    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert "detectron2" in result.stdout and "argparse" in imported and not imported & {"numpy", "torch", "PIL"}
 
 
 def test_a_list_as_windows_saves_it(folder, tmp_path):

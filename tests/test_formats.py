@@ -1,22 +1,34 @@
 import io
+import json
 import pickle
+import pickletools
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from conftest import assert_same
+from PIL import Image
 from pycocotools import mask as coco_mask
 from scipy.io import loadmat
 from torchvision.transforms import v2
 
 from pml_torch import InputError, Proposals
-from pml_torch.outputs import exports
+from pml_torch.outputs.exports import Proposed
+from pml_torch.outputs.formats import PROPOSAL_FORMATS
+from pml_torch.outputs.job import Job
 from pml_torch.runtime.files import atomic_write
 
 
-def written(write, value):
+def written(format, *images):
+    """The file of this format for the proposals of some images, whose ids count from 5."""
+    (output,) = PROPOSAL_FORMATS[format]
+    parts = [
+        output.encode(Proposed(Job(Path("a.jpg"), "a.jpg", image_id, "a"), lambda found=found: found, None, None, None))
+        for image_id, found in enumerate(images, 5)
+    ]
     file = io.BytesIO()
-    write(value, file)
+    output.merge(parts, file) if output.merge else file.write(*parts)
     return io.BytesIO(file.getvalue())
 
 
@@ -37,7 +49,7 @@ def test_each_format_holds_the_masks(proposals, tmp_path, count):
     some.save(tmp_path / "a.npz")
     assert_same(Proposals.load(tmp_path / "a.npz"), some)
 
-    mcg = loadmat(written(exports.write_mcg, some))
+    mcg = loadmat(written("mcg", some))
     assert mcg["scores"].size == count
     for mask, labels, box, record in zip(masks, mcg["labels"], mcg["bboxes"], some.to_sam(), strict=True):
         rows, columns = np.nonzero(mask)
@@ -45,7 +57,7 @@ def test_each_format_holds_the_masks(proposals, tmp_path, count):
         assert box.tolist() == [rows.min() + 1, columns.min() + 1, rows.max() + 1, columns.max() + 1]
         assert np.array_equal(record["segmentation"], mask) and record["area"] == mask.sum()
 
-    pickled = pickle.load(written(exports.write_detectron2, [(5, some)]))
+    pickled = pickle.load(written("detectron2", some))
     assert pickled["ids"] == [5] and pickled["bbox_mode"] == 0 and np.array_equal(pickled["boxes"][0], boxes)
     assert np.allclose(1 / (1 + np.exp(-pickled["objectness_logits"][0])), some.scores)
 
@@ -60,6 +72,31 @@ def test_each_format_holds_the_masks(proposals, tmp_path, count):
     for rank in reversed(range(count)):
         expected[masks[rank]] = rank + 1
     assert np.array_equal(some.label_map(), expected)
+    assert np.array_equal(Image.open(written("labels", some)), expected)
+    assert [record["image_id"] for record in json.load(written("coco", some, some[:0], some))] == [5] * count + [
+        7
+    ] * count
+
+
+def test_the_pickle_names_nothing_that_numpy_1_lacks(proposals):
+    content = written("detectron2", proposals[:3]).getvalue()
+    words = {word for _, word, _ in pickletools.genops(content) if isinstance(word, str)}
+    assert {word for word in words if "numpy" in word} == {"numpy"} and "ndarray" in words
+    boxes = pickle.loads(content)["boxes"][0]
+    assert boxes.dtype == np.float32 and boxes.flags.writeable  # detectron2 transforms them in place
+
+
+def test_mcg_superpixels_have_no_gaps():
+    members = torch.tensor([[False, True, False, False, True]])
+    mcg = loadmat(written("mcg", Proposals(torch.tensor([[0, 2, 4]]).int(), members, torch.ones(1), torch.ones(1))))
+    assert mcg["superpixels"].tolist() == [[1, 2, 3]] and mcg["labels"][0, 0].tolist() == [[3]]
+
+
+def test_saving_over_a_link_spares_its_target(proposals, tmp_path):
+    (tmp_path / "theirs").write_text("mine")
+    (tmp_path / "a.npz").symlink_to(tmp_path / "theirs")
+    proposals.save(tmp_path / "a.npz")
+    assert (tmp_path / "theirs").read_text() == "mine" and len(Proposals.load(tmp_path / "a.npz")) == len(proposals)
 
 
 def test_filters(proposals):

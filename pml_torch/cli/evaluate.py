@@ -2,45 +2,46 @@
 
 import argparse
 import json
-from collections import defaultdict
-from collections.abc import Callable
-from pathlib import Path, PurePosixPath
+from functools import partial
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from tqdm import tqdm
 
-from pml_torch.cli import evaluate_hierarchies
-from pml_torch.cli.inputs import Job, from_set
-from pml_torch.cli.options import labelled_set, load_model
-from pml_torch.data.coco import read_json, to_rle
+from pml_torch.cli import evaluate_hierarchies, stored
+from pml_torch.cli.inputs import from_set
+from pml_torch.cli.model import Model
+from pml_torch.cli.options import data_set
 from pml_torch.data.sample import Rle, Truth
 from pml_torch.errors import InputError
 from pml_torch.metrics.recall import Recall, overlaps
-from pml_torch.runtime.files import atomic_write
-from pml_torch.structures.proposals import Proposals
+from pml_torch.outputs.job import Job
+from pml_torch.outputs.receipts import Report
 
 RULES = {"void ignored": False, "void as background": True}
-Source = Callable[[Job, Truth], list[Rle]]  # an image's masks, best first
 
 
 def run(arguments: argparse.Namespace) -> int:
-    jobs, most = from_set(labelled_set(arguments) or []), max(arguments.top)
+    jobs, most = from_set(data_set(arguments, labelled=True) or []), max(arguments.top)
     if arguments.bsds:
         return evaluate_hierarchies.run(arguments, jobs)
-    source = _source(arguments, jobs, most)
+    report = Report(arguments.out, ["recall.json", "recall.png"], arguments.overwrite)
+    source, notes = _source(arguments, jobs, most), set[str]()
     ks = sorted({*arguments.top, *np.geomspace(1, most, 30).round().astype(int).tolist()})
     recalls, missing = {rule: Recall(ks) for rule in RULES}, 0
     for job in tqdm(jobs, "evaluating", unit="image", leave=False):
         assert job.sample
         truth = job.sample.truth()
-        masks = source(job, truth)[:most]
+        notes |= truth.notes
+        masks = source(job, truth)
         missing += not masks
         if any(tuple(mask["size"]) != truth.size for mask in masks):
             raise InputError(f"{job.name}: a proposal is not of the image's size, {truth.size[1]}×{truth.size[0]}")
         for rule, strict in RULES.items():
             recalls[rule].add(overlaps(masks, truth, strict))
+    for note in sorted(notes):
+        print(f"Note: {note}")
     objects = len(recalls["void ignored"].best)
     if not objects:
         raise InputError("the data set has no objects")
@@ -56,50 +57,21 @@ def run(arguments: argparse.Namespace) -> int:
         for k in arguments.top:
             print(f"{k:>6}" + "".join(f"{values[ks.index(k)]:>10.4f}" for values in measures.values()))
         figures[rule] = {f"{name}@{k}": values[ks.index(k)] for name, values in measures.items() for k in arguments.top}
-    with atomic_write(arguments.out / "recall.json") as file:
-        file.write(json.dumps(figures, indent=1).encode())
-    with atomic_write(arguments.out / "recall.png") as file:
-        _plot(ks, curves).savefig(file, format="png")
-    print(f"\nWrote {arguments.out / 'recall.json'} and {arguments.out / 'recall.png'}")
+    paths = report.write(json.dumps(figures, indent=1).encode(), partial(_plot(ks, curves).savefig, format="png"))
+    print(f"\nWrote {paths[0]} and {paths[1]}")
     return 0
 
 
-def _source(arguments: argparse.Namespace, jobs: list[Job], most: int) -> Source:
-    path = arguments.proposals
-    if path is None:
-        model = load_model(arguments)
-        return lambda job, _: model.propose(job.image(), most).rles()
-    if path.is_file() and path.suffix != ".npz":
-        return from_json(path, jobs)
-    files = {job.stem: path / f"{job.stem}.npz" for job in jobs} if path.is_dir() else {path.stem: path}
-    found = {job.stem for job in jobs if job.stem in files and files[job.stem].is_file()}
-    if not found:
-        raise InputError(f"{path} holds no proposals for the images of this set")
-    return lambda job, _: Proposals.load(files[job.stem])[:most].rles() if job.stem in found else []
-
-
-def from_json(path: Path, jobs: list[Job]) -> Source:
-    """Records are matched by `file_name`, else by its stem, and by `image_id` only where they have no name."""
-    owners: dict[tuple[str, Any], str] = {}
-    for job in jobs:
-        keys = [("name", job.name), ("stem", PurePosixPath(job.name).stem), ("id", job.image_id)]
-        owners |= dict.fromkeys(keys, job.stem)
-    ranked = defaultdict(list)
-    try:
-        for record in sorted(read_json(path), key=lambda record: -record["score"]):
-            name = record.get("file_name")
-            keys = [("name", name), ("stem", PurePosixPath(name).stem)] if name else [("id", record["image_id"])]
-            ranked[next((owners[key] for key in keys if key in owners), None)].append(record["segmentation"])
-    except (KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"{path} is not a list of COCO results with score and segmentation") from error
-    if set(ranked) == {None}:
-        raise InputError(f"{path} holds no proposals for the images of this set")
+def _source(arguments: argparse.Namespace, jobs: list[Job], most: int) -> stored.Masks:
+    """It is asked for each of `jobs` in order."""
+    if path := arguments.proposals:
+        return (stored.from_native if path.is_dir() or path.suffix == ".npz" else stored.from_json)(path, jobs, most)
+    outcomes = Model(arguments).proposals(jobs, most)
 
     def masks(job: Job, truth: Truth) -> list[Rle]:
-        try:
-            return [mask for shape in ranked[job.stem] if (mask := to_rle(shape, truth.size))]
-        except (KeyError, TypeError, ValueError) as error:
-            raise InputError(f"{path}: bad segmentation for {job.name}: {error}") from error
+        if isinstance(outcome := next(outcomes), InputError):
+            raise outcome
+        return outcome.rles()
 
     return masks
 

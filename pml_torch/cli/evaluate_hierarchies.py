@@ -5,25 +5,25 @@ import json
 
 from tqdm import tqdm
 
-from pml_torch.cli.inputs import Job
-from pml_torch.cli.options import load_model
+from pml_torch.cli.matching import match_files
+from pml_torch.cli.model import Model
 from pml_torch.errors import InputError
 from pml_torch.io import ucm
 from pml_torch.metrics.partitions import Benchmark, measure
-from pml_torch.runtime.files import atomic_write
+from pml_torch.outputs.job import Job
+from pml_torch.outputs.receipts import Report
 from pml_torch.runtime.host import to_numpy
 
 
 def run(arguments: argparse.Namespace, jobs: list[Job]) -> int:
-    folder, benchmark = arguments.proposals, Benchmark()
-    scored = [job for job in jobs if folder is None or (folder / f"{job.stem}.mat").is_file()]
-    if not scored:
-        raise InputError(f"{folder} holds no ucm2 for the images of this set" if jobs else "the data set has no images")
-    model = None if folder else load_model(arguments)
+    report, benchmark = Report(arguments.out, ["regions.json"], arguments.overwrite), Benchmark()
+    files = match_files(arguments.proposals, ".mat", jobs) if arguments.proposals else {}
+    model = None if files else Model(arguments)
+    scored = [job for job in jobs if model or job.stem in files]
     for job in tqdm(scored, "evaluating", unit="image", leave=False):
         assert job.sample
         truth = job.sample.truth()
-        ucm2 = to_numpy(model.hierarchy(job.image()).ucm2) if model else ucm.read(folder / f"{job.stem}.mat")
+        ucm2 = to_numpy(model.hierarchy(model.image(job)).ucm2) if model else ucm.read(files[job.stem])
         if ucm2.shape != (wanted := (2 * truth.size[0] + 1, 2 * truth.size[1] + 1)):
             raise InputError(f"{job.name}: its ucm2 has shape {ucm2.shape}, and the image needs {wanted}")
         benchmark.images.append(measure(ucm2, truth.partitions))
@@ -34,7 +34,6 @@ def run(arguments: argparse.Namespace, jobs: list[Job]) -> int:
     print(f"\n{'':10}{'ODS':>8}{'OIS':>8}")
     for name, values in figures.items():
         print(f"{name:10}{values['ODS']:8.4f}{values['OIS']:8.4f}")
-    with atomic_write(arguments.out / "regions.json") as file:
-        file.write(json.dumps({"images": len(scored), **figures}, indent=1).encode())
-    print(f"\nWrote {arguments.out / 'regions.json'}")
+    (path,) = report.write(json.dumps({"images": len(scored), **figures}, indent=1).encode())
+    print(f"\nWrote {path}")
     return 0

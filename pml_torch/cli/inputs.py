@@ -1,31 +1,37 @@
 """From the command line's inputs to images with names that do not collide."""
 
+import argparse
 import hashlib
 import os
 from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
-from PIL import Image
-
+from pml_torch.cli.options import data_set
 from pml_torch.data.sample import Sample
 from pml_torch.errors import InputError
-from pml_torch.io.images import as_image, image_files, read_image
+from pml_torch.io.images import image_files
+from pml_torch.outputs.formats import Formats
+from pml_torch.outputs.job import Job
+from pml_torch.outputs.receipts import without_results
+from pml_torch.runtime.files import SAMPLES
 
 LISTS = (".txt", ".lst")
+PICTURES = (".jpg", ".png", ".tif")
 
 
-@dataclass
-class Job:
-    path: Path
-    name: str  # the `file_name` of its records
-    image_id: int | str
-    stem: str  # its outputs' path under the output folder, less their extension
-    sample: Sample | None = None
-    superpixels: Path | None = None
-
-    def image(self) -> Image.Image:
-        return as_image(read_image(self.path, self.sample.truth().size if self.sample else None).pixels)
+def from_arguments(arguments: argparse.Namespace, formats: Formats) -> list[Job]:
+    """The images of `arguments.inputs`, or of a data set, or else a sample photo."""
+    samples = data_set(arguments, labelled=False)
+    if samples is not None:
+        if arguments.inputs:
+            raise InputError("give either images or a data set, not both")
+        return from_set(samples)
+    pictures = any(output.name.endswith(PICTURES) for outputs in formats.values() for output in outputs)
+    if pictures and arguments.out.resolve() in [path.resolve() for path in arguments.inputs]:
+        raise InputError(
+            f"{arguments.out} is an input folder, and pictures would land among its images: choose another --out"
+        )
+    return from_paths(arguments.inputs or [SAMPLES / "astronaut.jpg"], arguments.out)
 
 
 def attach_superpixels(jobs: list[Job], source: Path) -> None:
@@ -52,12 +58,7 @@ def from_paths(inputs: list[Path], out: Path) -> list[Job]:
     for given in inputs:
         path = _absolute(given)
         if path.is_dir():
-            results = _absolute(out)
-            inside = results != path and results.is_relative_to(path)
-            images, base = (
-                [image for image in image_files(path) if not (inside and image.is_relative_to(results))],
-                path,
-            )
+            images, base = _found(path, _absolute(out)), path
         elif path.suffix.lower() in LISTS:
             images = _listed(path)
             base = _common_folder(images) if images else path
@@ -88,6 +89,16 @@ def output_stems(names: list[str]) -> list[str]:
     if len(set(stems)) < len(stems):
         raise InputError(f"two images are named {Counter(stems).most_common(1)[0][0]}")
     return stems
+
+
+def _found(folder: Path, out: Path) -> list[Path]:
+    """A folder's images, less the pictures that this run or an earlier one puts among them."""
+    inside = out != folder and out.is_relative_to(folder)
+    images = [image for image in image_files(folder) if not (inside and image.is_relative_to(out))]
+    photos = without_results(images)
+    if images and not photos:
+        raise InputError(f"{folder} holds no images other than earlier results")
+    return photos
 
 
 def _listed(list_file: Path) -> list[Path]:

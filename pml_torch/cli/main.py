@@ -1,20 +1,27 @@
 """Argument parsing and error reporting. Nothing heavy is imported until a command runs."""
 
 import argparse
-import os
 import sys
 from importlib import import_module
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from pml_torch.errors import InputError
-
-FORMATS = ("overlay", "coco", "npz", "mcg", "detectron2", "labels", "html", "ucm")
+from pml_torch.outputs.formats import DEFAULT_PROPOSAL_FORMATS, PROPOSAL_FORMATS, Formats
 
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: error: {message}\n")
+
+
+class Once(argparse.Action):
+    """An option of which a second would silently take the place of the first."""
+
+    def __call__(self, parser: argparse.ArgumentParser, given: argparse.Namespace, value: Any, _: Any = None) -> None:
+        if getattr(given, self.dest) is not None:
+            raise argparse.ArgumentError(self, "can be given only once: run the command for each, with its own --out")
+        setattr(given, self.dest, value)
 
 
 def count(text: str) -> int:
@@ -39,6 +46,32 @@ def box(text: str) -> tuple[float, float, float, float]:
     return x1, y1, x2, y2
 
 
+def _add_loop_options(parser: Parser, out: str, formats: Formats, default_formats: list[str]) -> None:
+    """What `cli/loop.py` and `cli/inputs.py` read."""
+    parser.add_argument(
+        "inputs",
+        nargs="*",
+        type=Path,
+        metavar="IMAGE_OR_FOLDER",
+        help="or a .txt list of images; default: a sample photo",
+    )
+    parser.add_argument("--out", type=Path, default=Path(out), metavar="DIR", help=f"default: {out}")
+    parser.add_argument(
+        "--format", action="append", choices=formats, help=f"repeat for several (default: {', '.join(default_formats)})"
+    )
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace whatever is in the way in DIR, edited results included"
+    )
+
+
+def _add_selection_options(parser: Parser) -> None:
+    group = parser.add_argument_group("files with many channels or planes, counted from 0")
+    group.add_argument("--channels", action=Once, metavar="A,B,C", help="up to three, seen as red, green and blue")
+    planes = group.add_mutually_exclusive_group()
+    planes.add_argument("--plane", action=Once, metavar="N", help="one plane of a stack")
+    planes.add_argument("--project", action=Once, metavar="HOW", help="merge a stack's planes: max, mean or min")
+
+
 def _add_model_options(parser: Parser) -> None:
     parser.add_argument(
         "--model", default="default", metavar="NAME_OR_PATH", help="default, fast, fine, paper, or a model file"
@@ -52,14 +85,17 @@ def _add_model_options(parser: Parser) -> None:
         "--solver", choices=("numba", "pymaxflow"), default="numba", help="pymaxflow is the slow reference"
     )
     parser.add_argument("--backbone-dir", type=Path, metavar="DIR", help="read backbones from here, not the model hub")
+    _add_selection_options(parser)
 
 
 def _add_data_options(parser: Parser, required: bool) -> None:
     source = parser.add_mutually_exclusive_group(required=required)
-    source.add_argument("--voc", type=Path, metavar="ROOT", help="a PASCAL VOC set")
-    source.add_argument("--coco", type=Path, metavar="JSON_OR_ROOT", help="a COCO set")
-    source.add_argument("--folder", type=Path, metavar="ROOT", help="a set with <split>/images and <split>/labels")
-    source.add_argument("--bsds", type=Path, metavar="ROOT", help="BSDS500, which is for hierarchies")
+    source.add_argument("--voc", type=Path, action=Once, metavar="ROOT", help="a PASCAL VOC set")
+    source.add_argument("--coco", type=Path, action=Once, metavar="JSON_OR_ROOT", help="a COCO set")
+    source.add_argument(
+        "--folder", type=Path, action=Once, metavar="ROOT", help="a set with <split>/images and <split>/labels"
+    )
+    source.add_argument("--bsds", type=Path, action=Once, metavar="ROOT", help="BSDS500, which is for hierarchies")
     parser.add_argument("--split", default="val", help="of that set (default: val)")
 
 
@@ -68,19 +104,8 @@ def build_parser() -> Parser:
     commands = parser.add_subparsers(dest="command", required=True)
 
     propose = commands.add_parser("propose", help="turn photos into ranked masks")
-    propose.add_argument(
-        "inputs",
-        nargs="*",
-        type=Path,
-        metavar="IMAGE_OR_FOLDER",
-        help="or a .txt list of images; default: a sample photo",
-    )
-    propose.add_argument("--out", type=Path, default=Path("proposals"), metavar="DIR", help="default: proposals")
+    _add_loop_options(propose, "proposals", PROPOSAL_FORMATS, DEFAULT_PROPOSAL_FORMATS)
     propose.add_argument("--top-k", type=count, default=1000, metavar="N", help="masks an image (default: 1000)")
-    propose.add_argument(
-        "--format", action="append", choices=FORMATS, help="repeat for several (default: overlay and npz)"
-    )
-    propose.add_argument("--overwrite", action="store_true", help="replace results that other options wrote in DIR")
     propose.add_argument(
         "--superpixels", type=Path, metavar="FILE_OR_DIR", help="your own: a ucm2 .mat or a label .png for each image"
     )
@@ -96,7 +121,7 @@ def build_parser() -> Parser:
     prompts.add_argument(
         "--not-point", type=point, action="append", default=[], metavar="X,Y", help="not on the object"
     )
-    prompts.add_argument("--box", type=box, metavar="X1,Y1,X2,Y2", help="around the object")
+    prompts.add_argument("--box", type=box, action=Once, metavar="X1,Y1,X2,Y2", help="around the object")
 
     train = commands.add_parser("train", help="train a model")
     train.add_argument(
@@ -115,6 +140,7 @@ def build_parser() -> Parser:
     evaluate.add_argument(
         "--out", type=Path, default=Path("evaluation"), metavar="DIR", help="for the figures as JSON and a plot"
     )
+    evaluate.add_argument("--overwrite", action="store_true", help="replace files in DIR that are edited, or not ours")
     _add_data_options(evaluate, required=True)
     _add_model_options(evaluate)
     return parser
@@ -127,9 +153,6 @@ def report(error: Exception) -> None:
 
 def main(argv: list[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
-    # oneDNN and its wrapper each keep 1,024 compiled operators, and every new image size adds dozens.
-    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-        os.environ.setdefault(name, "128")
     try:
         return import_module(f"pml_torch.cli.{arguments.command}").run(arguments)
     except (InputError, OSError) as error:

@@ -1,33 +1,34 @@
-"""The options that `propose` and `evaluate` share."""
+"""The meaning of the options that commands share."""
 
 import argparse
-import os
 
 import torch
 
-from pml_torch import checkpoint
 from pml_torch.data import bsds, coco, folder, voc
 from pml_torch.data.sample import Sample
-from pml_torch.proposer import Proposer
+from pml_torch.errors import InputError
+from pml_torch.io.selection import Selection
+from pml_torch.runtime import cluster
+
+SETS = {"voc": voc, "coco": coco, "folder": folder, "bsds": bsds}
 
 
-def load_model(arguments: argparse.Namespace) -> Proposer:
-    device = None
+def device(arguments: argparse.Namespace) -> str | None:
     if arguments.gpu or torch.cuda.is_available():
-        local_rank = int(os.environ.get("LOCAL_RANK", os.environ.get("SLURM_LOCALID", 0)))
-        device = f"cuda:{local_rank % max(1, torch.cuda.device_count())}"
-    model = checkpoint.load(arguments.model, device, arguments.backbone_dir, ranker=arguments.ranker)
-    model.workers, model.solver = arguments.workers, arguments.solver
-    return model
+        return f"cuda:{cluster.place().local_rank % max(1, torch.cuda.device_count())}"
+    return None
 
 
-def labelled_set(arguments: argparse.Namespace) -> list[Sample] | None:
-    for root, reader in (
-        (arguments.voc, voc),
-        (arguments.coco, coco),
-        (arguments.folder, folder),
-        (arguments.bsds, bsds),
-    ):
-        if root:
-            return reader.samples(root, arguments.split)
+def selection(arguments: argparse.Namespace) -> Selection:
+    return Selection.of(arguments.channels, arguments.plane, arguments.project)
+
+
+def data_set(arguments: argparse.Namespace, labelled: bool) -> list[Sample] | None:
+    """The set that an option names, if the command has such options and one is given."""
+    for option, reader in SETS.items():
+        if root := getattr(arguments, option, None):
+            samples = reader.samples(root, arguments.split, labelled=labelled)
+            if not samples:
+                raise InputError(f"{root} has no images in the split {arguments.split}")
+            return samples
     return None

@@ -1,5 +1,6 @@
 """The native proposals file: a NumPy `.npz` of superpixels and memberships. docs/formats.md lists its arrays."""
 
+import io
 import zipfile
 import zlib
 from pathlib import Path
@@ -15,15 +16,21 @@ VERSION = 1
 
 def write(path: Path, superpixels: Array, members: Array, scores: Array, predicted_iou: Array) -> None:
     with atomic_write(path) as file:
-        np.savez_compressed(
-            file,
-            pml_proposals_version=VERSION,
-            superpixels=superpixels.astype(np.min_scalar_type(members.shape[1])),
-            superpixel_count=members.shape[1],
-            members=np.packbits(members, axis=1),
-            scores=scores,
-            predicted_iou=predicted_iou,
-        )
+        file.write(encode(superpixels, members, scores, predicted_iou))
+
+
+def encode(superpixels: Array, members: Array, scores: Array, predicted_iou: Array) -> bytes:
+    file = io.BytesIO()
+    np.savez_compressed(
+        file,
+        pml_proposals_version=VERSION,
+        superpixels=superpixels.astype(np.min_scalar_type(members.shape[1])),
+        superpixel_count=members.shape[1],
+        members=np.packbits(members, axis=1),
+        scores=scores,
+        predicted_iou=predicted_iou,
+    )
+    return file.getvalue()
 
 
 def read(path: Path) -> tuple[Array, Array, Array, Array]:

@@ -1,42 +1,121 @@
-"""Proposals in the layouts of other tools. docs/formats.md describes each."""
+"""One image's proposals as the bytes of each format. docs/formats.md describes them."""
 
+import io
+import json
 import pickle
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import Image
+from PIL import Image as Pillow
 
+from pml_torch.io import native, ucm
+from pml_torch.io.image import Image
+from pml_torch.outputs.job import Job
+from pml_torch.outputs.picture import overlay
 from pml_torch.runtime.host import to_numpy
+from pml_torch.structures.hierarchy import Hierarchy
 from pml_torch.structures.proposals import Proposals
 
 DETECTRON2_XYXY_ABS = 0
+PICTURED_MASKS, PICTURED_OVERLAP = 10, 0.3
 
 
-def write_mcg(proposals: Proposals, file: BinaryIO) -> None:
-    """MATLAB counts from 1, and MCG's boxes are inclusive y1 x1 y2 x2."""
+@dataclass
+class Proposed:
+    """What formats draw on. Each function does its work only if a format calls it."""
+
+    job: Job
+    proposals: Callable[[], Proposals]
+    image: Callable[[], Image]
+    hierarchy: Callable[[], Hierarchy]
+    page: Callable[[], str]
+
+
+def overlay_jpeg(result: Proposed) -> bytes:
+    shown = result.proposals()[: 5 * PICTURED_MASKS].filter(max_overlap=PICTURED_OVERLAP)[:PICTURED_MASKS]
+    return _written(overlay(result.image().pixels, shown.rles()).save, "jpeg", quality=90)
+
+
+def native_file(result: Proposed) -> bytes:
+    found = result.proposals()
+    return native.encode(*map(to_numpy, (found.superpixels, found.members, found.scores, found.predicted_iou)))
+
+
+def coco_part(result: Proposed) -> bytes:
+    records = result.proposals().to_coco(result.job.image_id, result.job.name, result.job.category_id)
+    return json.dumps(records, separators=(",", ":")).encode()
+
+
+def merge_json_lists(parts: Iterable[bytes], file: BinaryIO) -> None:
+    """Without parsing them, and one at a time."""
+    file.write(b"[")
+    for index, items in enumerate(filter(None, (part[1:-1] for part in parts))):
+        file.write(b",\n" * bool(index) + items)
+    file.write(b"]\n")
+
+
+def detectron2_part(result: Proposed) -> bytes:
+    found = result.proposals()
+    return json.dumps([result.job.image_id, found.boxes.tolist(), found.scores.logit(1e-7).tolist()]).encode()
+
+
+def merge_detectron2(parts: Iterable[bytes], file: BinaryIO) -> None:
+    content: dict[str, Any] = {"ids": [], "boxes": [], "objectness_logits": [], "bbox_mode": DETECTRON2_XYXY_ABS}
+    for image_id, boxes, logits in map(json.loads, parts):
+        content["ids"].append(image_id)
+        content["boxes"].append(np.array(boxes, np.float32).reshape(-1, 4))
+        content["objectness_logits"].append(np.array(logits, np.float32))
+    _PortablePickler(file, protocol=4).dump(content)
+
+
+class _PortablePickler(pickle.Pickler):
+    """NumPy 2 pickles arrays through `numpy._core`, which NumPy 1.24 lacks. Every release has this constructor."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return np.ndarray, (value.shape, value.dtype.str, bytearray(value.tobytes()))
+        return NotImplemented
+
+
+def mcg_file(result: Proposed) -> bytes:
+    """MATLAB counts from 1, MCG numbers superpixels without gaps, and its boxes are inclusive y1 x1 y2 x2."""
     from scipy.io import savemat
 
-    labels = np.empty((len(proposals), 1), object)
-    for row, member in enumerate(to_numpy(proposals.members)):
+    found = result.proposals()
+    present = to_numpy(found.superpixel_extents()[0]) > 0
+    labels = np.empty((len(found), 1), object)
+    for row, member in enumerate(to_numpy(found.members)[:, present]):
         labels[row, 0] = (np.flatnonzero(member) + 1).astype(np.uint32)[None]
     content = {
-        "superpixels": (to_numpy(proposals.superpixels) + 1).astype(np.uint32),
+        "superpixels": np.cumsum(present, dtype=np.uint32)[to_numpy(found.superpixels)],
         "labels": labels,
-        "scores": to_numpy(proposals.scores).astype(np.float64)[:, None],
-        "bboxes": to_numpy(proposals.boxes).astype(np.float64)[:, [1, 0, 3, 2]] + [1, 1, 0, 0],
+        "scores": to_numpy(found.scores).astype(np.float64)[:, None],
+        "bboxes": to_numpy(found.boxes).astype(np.float64)[:, [1, 0, 3, 2]] + [1, 1, 0, 0],
     }
-    savemat(file, content, do_compression=True)
+    return _written(savemat, content, do_compression=True)
 
 
-def write_label_png(proposals: Proposals, file: BinaryIO) -> None:
-    Image.fromarray(to_numpy(proposals.label_map()).astype(np.uint16)).save(file, "png", compress_level=3)
+def label_png(result: Proposed) -> bytes:
+    labels = to_numpy(result.proposals().label_map()).astype(np.uint16)
+    return _written(Pillow.fromarray(labels).save, "png", compress_level=3)
 
 
-def write_detectron2(images: Iterable[tuple[int | str, Proposals]], file: BinaryIO) -> None:
-    content: dict[str, Any] = {"ids": [], "boxes": [], "objectness_logits": [], "bbox_mode": DETECTRON2_XYXY_ABS}
-    for image_id, proposals in images:
-        content["ids"].append(image_id)
-        content["boxes"].append(to_numpy(proposals.boxes))
-        content["objectness_logits"].append(to_numpy(proposals.scores.logit(1e-7)))
-    pickle.dump(content, file, protocol=4)
+def viewer_page(result: Proposed) -> bytes:
+    return result.page().encode()
+
+
+def ucm_file(result: Proposed) -> bytes:
+    return _written(partial(ucm.write, to_numpy(result.hierarchy().ucm2)))
+
+
+def ucm_png(result: Proposed) -> bytes:
+    return _written(ucm.picture(to_numpy(result.hierarchy().ucm)).save, "png")
+
+
+def _written(write: Callable[..., Any], *arguments: Any, **options: Any) -> bytes:
+    file = io.BytesIO()
+    write(file, *arguments, **options)
+    return file.getvalue()

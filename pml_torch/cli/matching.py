@@ -1,0 +1,102 @@
+"""Which image of a set each stored result belongs to."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from pml_torch.errors import InputError
+from pml_torch.outputs.job import Job
+
+
+class Claim(NamedTuple):
+    """What a result calls its image."""
+
+    kind: str  # "name", "stem" (a name less its extension) or "id"
+    text: str
+
+
+@dataclass
+class Matches:
+    claims: dict[str, Claim]  # by the image's stem
+    unmatched: list[Claim]
+    ambiguous: list[Claim]
+
+
+def match(claims: Iterable[Claim], jobs: list[Job]) -> Matches:
+    """A name must be the image's name, or the end of its path; failing that, the same less the extension.
+
+    So `001.jpg` matches `val/001.jpg`, and `train/001.jpg` does not. A claim that fits two images equally well is
+    ambiguous, and so are two claims that fit one.
+    """
+    index = defaultdict(set)
+    for job in jobs:
+        keys = [("id", str(job.image_id)), ("name", _plain(job.name)), ("stem", job.stem)]
+        for parts in (job.path.absolute().parts, PurePosixPath(_plain(job.name)).parts):
+            for end in (PurePosixPath(*parts[start:]) for start in range(len(parts))):
+                keys += [("end", str(end)), ("bare end", _bare(str(end)))]
+        for key in keys:
+            index[key].add(job.stem)
+
+    matches, rivals = Matches({}, [], []), defaultdict(list)
+    for claim in claims:
+        text = claim.text if claim.kind == "id" else _plain(claim.text)
+        keys = [(claim.kind, text)]
+        keys += [("end", text), ("bare end", text)] if claim.kind != "id" else []
+        keys += [("bare end", _bare(text))] if claim.kind == "name" else []
+        looseness, stems = next(((rank, index[key]) for rank, key in enumerate(keys) if key in index), (0, set()))
+        if len(stems) == 1:
+            rivals[min(stems)].append((looseness, claim))
+        else:
+            (matches.ambiguous if stems else matches.unmatched).append(claim)
+    for stem, ranked in rivals.items():
+        closest = min(ranked)[0]
+        best = [claim for looseness, claim in ranked if looseness == closest]
+        matches.unmatched += [claim for looseness, claim in ranked if looseness > closest]
+        if len(best) == 1:
+            matches.claims[stem] = best[0]
+        else:
+            matches.ambiguous += best
+    return matches
+
+
+def account(matches: Matches, counts: dict[Claim, int], unit: str, source: Path) -> None:
+    """Say how many results are left out, and refuse a `source` in which none counts."""
+    notes = [
+        f"{sum(counts[claim] for claim in claims)} {unit}(s) {cause}, such as {claims[0].text}"
+        for claims, cause in (
+            (matches.unmatched, "match no image of this set"),
+            (matches.ambiguous, "are ambiguous, since a name fits two images or two names fit one"),
+        )
+        if claims
+    ]
+    if not matches.claims:
+        raise InputError("; ".join([f"{source} holds no results for the images of this set", *notes]))
+    for note in notes:
+        print(f"Left out: {note}")
+
+
+def match_files(source: Path, extension: str, jobs: list[Job]) -> dict[str, Path]:
+    """By the image's stem: its result file, from a folder of them or a single one."""
+    source.stat()  # so that a mistyped path is called that
+    base, paths = (source, sorted(source.rglob(f"*{extension}"))) if source.is_dir() else (source.parent, [source])
+    names = {path.relative_to(base).as_posix(): path for path in paths}
+    names |= {name: base / name for job in jobs if source.is_dir() and (base / (name := job.stem + extension)).exists()}
+    stems = {job.stem for job in jobs}
+    files = {
+        Claim("stem", stem): path
+        for name, path in names.items()
+        if (stem := name.removesuffix(extension)) in stems or "/." not in f"/{name}"  # less hidden ones
+    }
+    matches = match(files, jobs)
+    account(matches, dict.fromkeys(files, 1), "file", source)
+    return {stem: files[claim] for stem, claim in matches.claims.items()}
+
+
+def _plain(name: str) -> str:
+    return str(PurePosixPath(name.strip().replace("\\", "/")))
+
+
+def _bare(name: str) -> str:
+    return name.removesuffix(PurePosixPath(name).suffix)

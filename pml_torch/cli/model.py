@@ -1,0 +1,61 @@
+"""Everything that the commands ask of a model."""
+
+import argparse
+from collections.abc import Iterator
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import torch
+
+from pml_torch import checkpoint
+from pml_torch.cli.options import device, selection
+from pml_torch.errors import InputError
+from pml_torch.inference import batching
+from pml_torch.inference.request import Request
+from pml_torch.io.image import Image
+from pml_torch.outputs import viewer
+from pml_torch.outputs.job import Job
+from pml_torch.runtime import cluster
+from pml_torch.runtime.digest import digest
+from pml_torch.runtime.jit import announce_compilation
+from pml_torch.structures.hierarchy import Hierarchy
+from pml_torch.structures.proposals import Proposals
+
+
+class Model:
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        announce_compilation()
+        chosen = selection(arguments)
+        if cores := cluster.place().cores:
+            torch.set_num_threads(cores)  # which the cut workers follow
+        self._model = checkpoint.load(
+            arguments.model, device(arguments), arguments.backbone_dir, ranker=arguments.ranker
+        )
+        self._model.workers, self._model.solver = arguments.workers, arguments.solver
+        self._selection = chosen.over(self._model.config.selection)
+
+    def signature(self) -> str:
+        return digest(self._model.export(), asdict(self._selection))
+
+    def image(self, job: Job) -> Image:
+        return job.image(self._selection)
+
+    def proposals(self, jobs: list[Job], top_k: int) -> Iterator[Proposals | InputError]:
+        """In order, and in batches where the device gains from them."""
+
+        def request(job: Job) -> Request:
+            return Request.of(self.image(job), self._model.config, job.superpixels)
+
+        return batching.stream(self._model, (partial(request, job) for job in jobs), top_k)
+
+    def prompt(self, image: Image, points: Any, not_points: Any, box: Any) -> Proposals:
+        return self._model.prepare(image).prompt(points, not_points, box)
+
+    def hierarchy(self, image: Image) -> Hierarchy:
+        return self._model.hierarchy(image)
+
+    def page(self, name: str, image: Image, proposals: Proposals) -> str:
+        with self._model.inference():
+            scene = self._model.observe(image.pixels)[0]
+            return viewer.page(name, image.pixels, proposals, scene, self._model.energy)
