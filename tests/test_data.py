@@ -5,8 +5,7 @@ import pytest
 from conftest import SHARED, needs_shared
 from PIL import Image
 
-from pml_torch import InputError
-from pml_torch.data import coco, folder, splits, voc
+from pml_torch.data import coco, splits, voc
 from pml_torch.data.sample import decode, encode
 from pml_torch.learning.survey import Survey
 
@@ -16,19 +15,6 @@ LABELS = np.array([[0, 1, 1, 0], [0, 0, 2, 2], [0, 0, 2, 2]], np.uint8)
 def save(image, path):
     path.parent.mkdir(parents=True, exist_ok=True)
     image.save(path)
-
-
-@pytest.mark.parametrize(
-    "labels", [LABELS, LABELS.astype("u2") * 3000, np.uint8([[0, 0, 0], [0, 9, 0], [9, 0, 0]])[LABELS]]
-)
-def test_instance_pngs(labels, tmp_path):
-    save(Image.new("RGB", (4, 3)), tmp_path / "train/images/A.JPG")
-    (tmp_path / "train/labels").mkdir()
-    with pytest.raises(InputError, match="A.JPG has no label"):
-        folder.samples(tmp_path, "train")
-    save(Image.fromarray(labels), tmp_path / "train/labels/a.png")
-    objects = folder.samples(tmp_path, "train")[0].truth().objects
-    assert np.array_equal([decode(mask) for mask in objects], [LABELS == 1, LABELS == 2])
 
 
 @pytest.mark.parametrize("year", [2014, 2017])

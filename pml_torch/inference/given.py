@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pml_torch.errors import InputError
 from pml_torch.io import ucm
-from pml_torch.io.images import read_labels
+from pml_torch.io.labels import read_labels
 from pml_torch.regions.resampling import compact, resample
 from pml_torch.runtime.host import to_numpy
 
@@ -31,7 +31,7 @@ class GivenSuperpixels:
         if name.lower().endswith(".mat"):
             values = ucm.read(Path(name), ("ucm2", "superpixels"))
         elif name:
-            values = read_labels(Path(name))[0]
+            values = read_labels(Path(name))
         else:
             values = to_numpy(source) if isinstance(source, Tensor) else np.asarray(source)
         name, grid = name or "superpixels", (2 * size[0] + 1, 2 * size[1] + 1)

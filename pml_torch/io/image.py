@@ -10,7 +10,8 @@ from torch import Tensor
 class Image:
     pixels: Tensor  # uint8 [3, H, W] on the CPU: what the networks see
     values: np.ndarray  # [H, W, C]: the selected channels, in the file's own units
-    stretch: tuple[tuple[float, float], ...] | None = None  # each channel's values for black and white; None for bytes
+    # For each channel, the values that became black and white. None where the values are bytes, shown as they are.
+    stretch: tuple[tuple[float, float], ...] | None = None
 
     @property
     def size(self) -> tuple[int, int]:
