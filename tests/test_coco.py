@@ -31,7 +31,7 @@ def export(root, records=None, name="result.json", image="images/a.jpg", turned=
     [
         ("valid/_annotations.coco.json", "valid/a.jpg", "a.jpg", "val"),
         ("valid/_annotations.coco.json", "valid/a.jpg", "a.jpg", "valid"),
-        ("test/_annotations.coco.json", "test/a.jpg", "a.jpg", "test"),
+        ("test/_annotations.coco.json", "test/a.jpg", " a.jpg ", "test"),
         ("result_coco.json", "images/a b.jpg", "..\\..\\media\\upload\\4\\a%20b.jpg", "train"),
         ("result.json", "images/day/A.JPG", "/data/upload/day/a.jpg", "val"),
         ("annotations/instances_Validation.json", "images/Validation/a.jpg", "a.jpg", "val"),
@@ -83,6 +83,8 @@ def test_a_null_size_is_the_images_own_and_results_get_the_sets_category(tmp_pat
     [
         (None, {"images": [IMAGE, IMAGE | {"id": "7", "file_name": "b.jpg"}]}, "share the id", False),
         (None, {"images": [IMAGE, IMAGE | {"id": 8, "file_name": "night/a.jpg"}]}, "share the file", False),
+        (None, {"images": [IMAGE | {"file_name": None}]}, "no `file_name`", False),
+        ([{"score": float("nan")}], {"info": {"model_labelled": True}}, "score is nan", True),
         (None, {"annotations": None}, "no `annotations`", True),
         ([{"image_id": 8}], {}, "id 8", True),
         ([{"bbox": [1, 2, 3, 4], "segmentation": []}], {}, "only boxes", True),

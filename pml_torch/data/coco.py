@@ -114,8 +114,10 @@ def _entries(content: Record, path: Path, images: Path | None) -> dict[str, _Ent
     files: dict[str, _Entry] = {}
     for image in content["images"]:
         height, width = (int(float(image.get(side) or 0)) for side in ("height", "width"))
-        name = image["file_name"]
-        entry = _Entry(image["id"], name, finder.find(name), (height, width) if height > 0 and width > 0 else None)
+        name = str(image.get("file_name") or "").strip()
+        if not name:
+            raise InputError(f"the image {image['id']} has no `file_name`")
+        entry = _Entry(_id(image["id"]), name, finder.find(name), (height, width) if height > 0 and width > 0 else None)
         if (other := entries.setdefault(_key(entry.id), entry)) is not entry:
             raise InputError(f"the images {other.name} and {name} share the id {entry.id}")
         if (other := files.setdefault(os.path.abspath(entry.path), entry)) is not entry:
@@ -143,7 +145,7 @@ def _annotations(content: Record, entries: dict[str, _Entry], complete: bool) ->
     categories = {_key(category["id"]): category.get("name", "") for category in content.get("categories") or []}
     found = defaultdict(list)
     for key, record in _records(content, entries):
-        kind, score = record.get("kind") or KINDS[0], record.get("score")
+        kind = record.get("kind") or KINDS[0]
         if kind not in KINDS and not complete:  # in other sets, the field may mean something else
             raise InputError(f"an annotation's kind is {kind!r}, and must be one of {', '.join(KINDS)}")
         found[key].append(
@@ -153,7 +155,7 @@ def _annotations(content: Record, entries: dict[str, _Entry], complete: bool) ->
                 _is_crowd(record),
                 _is_brush(record),
                 kind if kind in KINDS else KINDS[0],
-                1.0 if score in (None, "") else float(score),
+                _confidence(record.get("score"), complete),
                 record.get("prompt") != "point",
             )
         )
@@ -207,7 +209,7 @@ def _a_category_id(content: Record) -> int | str:
     uses: Counter[str] = Counter()
     with suppress(KeyError, TypeError):  # proposing must work whatever state the annotations are in
         uses.update(_key(record["category_id"]) for record in content["annotations"])
-    ids = [category["id"] for category in content.get("categories") or []]
+    ids = [_id(category["id"]) for category in content.get("categories") or []]
     return max(ids, key=lambda category: uses[_key(category)], default=1)
 
 
@@ -215,9 +217,22 @@ def _info(content: Record) -> Record:
     return content["info"] if isinstance(content.get("info"), dict) else {}
 
 
+def _id(value: Any) -> Any:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 def _key(value: Any) -> str:
     """Hand-edited files and some exporters write 1 as "1" or 1.0."""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+    return str(_id(value)).strip()
+
+
+def _confidence(score: Any, complete: bool) -> float:
+    with suppress(TypeError, ValueError):
+        if 0 <= float(score) <= 1:
+            return float(score)
+    if score is None or complete:  # in a set that no model labelled, the field may mean something else
+        return 1.0
+    raise InputError(f"an annotation's score is {score!r}, and must be a number from 0 to 1")
 
 
 def _flag(value: Any) -> bool:
