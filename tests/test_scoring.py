@@ -19,6 +19,7 @@ from pml_torch.data.sample import Sample
         (["001.jpg"], ["train/001.jpg", "set/001.jpg"], {"001": "set/001.jpg"}),
         (["val/001.jpg"], ["001.png"], {"val/001": "001.png"}),
         (["val/001.jpg"], [".\\val\\001.jpg"], {"val/001": ".\\val\\001.jpg"}),
+        (["caf\xe9.jpg"], ["cafe\u0301.jpg"], {"caf\xe9": "cafe\u0301.jpg"}),
         (["a/001.jpg", "b/001.jpg"], ["001.jpg"], {}),
         (["001.jpg", "b/001.jpg"], ["001.jpg"], {"001": "001.jpg"}),
         (["001.jpg"], ["001.png", "001.tif"], {}),

@@ -1,5 +1,6 @@
 """Which image of a set each stored result belongs to."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -32,8 +33,8 @@ def match(claims: Iterable[Claim], jobs: list[Job]) -> Matches:
     """
     index = defaultdict(set)
     for job in jobs:
-        keys = [("id", str(job.image_id)), ("name", _plain(job.name)), ("stem", job.stem)]
-        for parts in (job.path.absolute().parts, PurePosixPath(_plain(job.name)).parts):
+        keys = [("id", str(job.image_id)), ("name", _plain(job.name)), ("stem", _plain(job.stem))]
+        for parts in (PurePosixPath(_plain(name)).parts for name in (str(job.path.absolute()), job.name)):
             for end in (PurePosixPath(*parts[start:]) for start in range(len(parts))):
                 keys += [("end", str(end)), ("bare end", _bare(str(end)))]
         for key in keys:
@@ -95,7 +96,8 @@ def match_files(source: Path, extension: str, jobs: list[Job]) -> dict[str, Path
 
 
 def _plain(name: str) -> str:
-    return str(PurePosixPath(name.strip().replace("\\", "/")))
+    """The same whether Windows wrote the slashes or macOS the accents."""
+    return str(PurePosixPath(unicodedata.normalize("NFC", name).strip().replace("\\", "/")))
 
 
 def _bare(name: str) -> str:
