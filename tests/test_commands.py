@@ -2,12 +2,14 @@ import json
 
 import numpy as np
 import pytest
+import tifffile
 import torch
-from conftest import ROOT, SHARED, needs_shared, script
+from conftest import ROOT, SHARED, assert_same, needs_shared, script
 from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from pml_torch import Proposals
 from pml_torch.cli.main import main
 from pml_torch.cli.model import Model
 from pml_torch.data.sample import encode
@@ -82,6 +84,17 @@ def test_a_point_outside_the_image_keeps_the_earlier_result(folder, tmp_path, ca
     assert "outside" in capsys.readouterr().err and (tmp_path / "out/a.npz").read_bytes() == before
 
 
+def test_a_plane_of_a_stack_gives_that_pictures_masks(photo, tmp_path, capsys):
+    grey = photo[..., 1]
+    stack = np.stack([grey[::-1], grey, *[grey[:, ::-1]] * 3])
+    tifffile.imwrite(tmp_path / "stack.tif", stack, imagej=True, metadata={"axes": "ZYX"})
+    Image.fromarray(grey).save(tmp_path / "plane.png")
+    assert propose(tmp_path / "stack.tif", "--out", tmp_path / "a") == 1 and "--plane" in capsys.readouterr().err
+    assert propose(tmp_path / "stack.tif", "--out", tmp_path / "a", "--plane", 1) == 0
+    assert propose(tmp_path / "plane.png", "--out", tmp_path / "b") == 0
+    assert_same(Proposals.load(tmp_path / "a/stack.npz"), Proposals.load(tmp_path / "b/plane.npz"))
+
+
 def test_a_second_box_is_refused(capsys):
     with pytest.raises(SystemExit):
         propose("--box", "1,1,9,9", "--box", "2,2,8,8")
@@ -113,9 +126,9 @@ def test_a_coco_set_goes_through_cocoeval(model, photo, tmp_path):
     truth = {
         "info": {},
         "images": [{"id": 7, "file_name": "cup.png", "height": 100, "width": 150}],
-        "categories": [{"id": 1, "name": "cup"}],
+        "categories": [{"id": 0, "name": "cup"}],
         "annotations": [
-            {"id": 1, "image_id": 7, "category_id": 1, "iscrowd": 0, "area": int(mask.sum()), "segmentation": rle}
+            {"id": 1, "image_id": 7, "category_id": 0, "iscrowd": 0, "area": int(mask.sum()), "segmentation": rle}
         ],
     }
     (tmp_path / "set.json").write_text(json.dumps(truth))
