@@ -1,7 +1,7 @@
 """Frozen, pretrained timm networks."""
 
 import os
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -46,15 +46,16 @@ def normalise(images: Tensor) -> Tensor:
     return ((images - mean[:, None, None]) / std[:, None, None]).contiguous(memory_format=torch.channels_last)
 
 
-def half_precision(device: torch.device) -> torch.autocast:
+def half_type(device: torch.device) -> torch.dtype:
     """For the pretrained networks: float16 on CUDA, and bfloat16 on a CPU that has instructions for it."""
     if device.type == "cuda":
-        return torch.autocast("cuda", torch.float16)
-    return torch.autocast("cpu", torch.bfloat16, enabled=_native_bfloat16(device))
+        return torch.float16
+    return torch.bfloat16 if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 
-def _native_bfloat16(device: torch.device) -> bool:
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+def half_precision(device: torch.device) -> AbstractContextManager[Any]:
+    dtype = half_type(device)
+    return nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype)
 
 
 class Frozen(nn.Module):
@@ -99,7 +100,7 @@ class Backbone(Frozen):
                 size = [side // CELL * network.patch_embed.patch_size[0] for side in padded.shape[-2:]]
                 inputs = F.interpolate(padded, size, mode="bilinear")
                 for block in network.blocks:  # in bfloat16 on a CPU, the fused kernel takes twice as long
-                    block.attn.fused_attn = not _native_bfloat16(images.device)
+                    block.attn.fused_attn = half_type(images.device) != torch.bfloat16
             # A small CNN gains little from bfloat16, and loses more.
             with half_precision(images.device) if is_transformer or images.is_cuda else nullcontext():
                 maps += network.forward_intermediates(
