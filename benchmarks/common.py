@@ -67,19 +67,18 @@ def mean_with_interval(values):
 
 
 def labelled_scenes(model, samples):
-    """Each image with objects: its sample, scene and backbone maps, and what `best_iou` needs of its truth."""
+    """Each image with objects: its sample and scene, and what `best_iou` needs of its truth."""
     from tqdm import tqdm
 
-    from pml_torch.io.images import read_image
     from pml_torch.learning.store import superpixel_overlaps
     from pml_torch.learning.views import views_of
 
     for sample in tqdm(samples, unit="image", leave=False):
         truth = sample.truth()
-        scene, maps = model.observe(read_image(sample.path, truth.size).pixels)
+        scene = model.predictor.observe(sample.image().pixels)
         overlap, known = superpixel_overlaps(views_of(sample, truth, model.config, [1])[0], scene.graph.labels.numpy())
         if len(overlap):
-            yield sample, scene, maps, overlap, known
+            yield sample, scene, overlap, known
 
 
 def candidates_with(model, scene, weights, **config):
@@ -89,9 +88,7 @@ def candidates_with(model, scene, weights, **config):
 
     from torch import nn
 
-    vector = model.energy.weights.new_tensor([weights.get(name, 0.0) for name in model.energy.names])
-    with (
-        patch.object(model, "config", replace(model.config, **config)),
-        patch.dict(model.energy._parameters, weights=nn.Parameter(vector, requires_grad=False)),
-    ):
-        return model.candidates(scene)[1][0]
+    vector = model.networks.energy.weights.new_tensor([weights.get(name, 0.0) for name in model.networks.energy.names])
+    predictor = replace(model.predictor, config=replace(model.config, **config))
+    with patch.dict(model.networks.energy._parameters, weights=nn.Parameter(vector, requires_grad=False)):
+        return predictor.masks(scene, predictor.seeds(scene))[0]

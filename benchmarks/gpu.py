@@ -18,12 +18,12 @@ import torch
 
 import pml_torch
 from pml_torch.data import voc
-from pml_torch.inference.request import Request
+from pml_torch.inference.pipeline import Draft
 from pml_torch.io.images import read_image
 from pml_torch.metrics.recall import overlaps
 from pml_torch.modeling import vgg
 from pml_torch.runtime import host
-from pml_torch.structures.graph import RegionGraph
+from pml_torch.structures.graph import GraphBatch
 
 PHOTOS_A_SECOND, CORES = 100, 16
 
@@ -32,7 +32,7 @@ def cpu_milliseconds(model, paths):
     """What stays on the CPU beside a GPU, a photo, on one thread: decoding, the graph steps, cuts and ordering."""
     model.propose(paths[0])
     with patch.object(model, "workers", 1):
-        seconds = common.profile(partial(model.propose, paths), [host.map_images, RegionGraph.stack, Request.answer])
+        seconds = common.profile(partial(model.propose, paths), [host.map_images, GraphBatch.stack, Draft.enlarged])
     return 1000 * seconds.sum() / len(paths)
 
 

@@ -18,7 +18,7 @@ from tqdm import tqdm
 
 import pml_torch
 from pml_torch.data import bsds
-from pml_torch.hierarchy.segmenter import monotone
+from pml_torch.hierarchy.learned import describe, merge, monotone
 from pml_torch.io.images import read_image
 from pml_torch.metrics.partitions import f_measure, measure
 from pml_torch.structures.hierarchy import Hierarchy
@@ -43,11 +43,10 @@ CLASSIFIERS = {
 
 def best_rows(model, segmenters, sample):
     """By variant, the precision and recall at the image's own best threshold."""
-    scene, maps = model.observe(read_image(sample.path).pixels)
-    description, truth, trees = model.segmenter.describe(scene, maps), sample.truth(), {}
+    scene = model.predictor.observe(read_image(sample.path).pixels)
+    description, truth, trees = describe(model.networks.segmenter, scene), sample.truth(), {}
     for name, (segmenter, settings) in segmenters.items():
-        segmenter.settings = settings
-        merges, costs, _ = segmenter.merge(description)
+        merges, costs, _ = merge(segmenter, settings, description)
         trees[name] = torch.from_numpy(merges), torch.from_numpy(monotone(costs)).float()
     for name, tree in (trees | {PLAIN: (scene.merges, scene.levels)}).items():
         rows = measure(Hierarchy.at_size(scene.graph.labels, *tree, truth.size).ucm2.numpy(), truth.partitions)
@@ -84,11 +83,11 @@ def main():
     if arguments.time_only:
         return slow
 
-    segmenters = {name: (model.segmenter, model.config.hierarchy | own) for name, (_, own) in SETTINGS.items()}
+    segmenters = {name: (model.networks.segmenter, model.config.hierarchy | own) for name, (_, own) in SETTINGS.items()}
     for index, (name, (_, overrides)) in enumerate(CLASSIFIERS.items()):
         data = ["data=bsds", f"data.root={arguments.bsds}", "representation.steps=0"]
-        segmenter = pml_torch.load(common.trained(arguments.out / str(index), *data, *overrides), "cpu").segmenter
-        segmenters[name] = segmenter, segmenter.settings
+        refitted = pml_torch.load(common.trained(arguments.out / str(index), *data, *overrides), "cpu")
+        segmenters[name] = refitted.networks.segmenter, refitted.config.hierarchy
     quick = {name: own for name, own in segmenters.items() if own[1]["samples"] <= 300}
     rows = defaultdict(list)
     for index, sample in enumerate(tqdm(samples, unit="image", leave=False)):

@@ -6,7 +6,6 @@ The variants are trained on VOC train first, and kept in DIR. Masks are ranked b
 import json
 from collections import defaultdict
 from pathlib import Path
-from unittest.mock import patch
 
 import common
 import numpy as np
@@ -19,9 +18,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import pml_torch
 from pml_torch import checkpoint
 from pml_torch.data import coco, voc
-from pml_torch.inference.candidates import mask_boxes
 from pml_torch.learning.stages.ranker import best_iou
 from pml_torch.metrics.recall import Recall
+from pml_torch.structures.masks import mask_boxes
 
 KS = [1, 3, 10, 30, 100, 300, 1000, 1585, 10_000]
 OURS, BASELINES = "Parametric Min-Loss", {"Multi-cue": "multicue", "Superpixel Closure": "superpixel_closure"}
@@ -58,13 +57,11 @@ def train_variants(paper, root, out):
 def recalls(paper, variants, samples, ranker):
     """Each variant's `Recall` and mean number of masks. A box that several variants propose is scored once."""
     found, counts = defaultdict(lambda: Recall(KS)), defaultdict(list)
-    for _, scene, _, overlap, known in common.labelled_scenes(paper, samples):
-        features = paper.energy.pairwise_features(scene)
-        with patch.object(paper.energy, "pairwise_features", return_value=features):
-            pools = [common.candidates_with(paper, scene, own, **config) for own, config in variants.values()]
-        boxes = torch.cat([mask_boxes(members, scene.graph.boxes) for members in pools])
-        scores = paper.vgg(scene.pixels.to(paper.vgg.svm.device), boxes, ranker).cpu()
-        for name, members, own in zip(variants, pools, scores.split([len(members) for members in pools])):
+    for _, scene, overlap, known in common.labelled_scenes(paper, samples):
+        found_by = [common.candidates_with(paper, scene, own, **config) for own, config in variants.values()]
+        boxes = torch.cat([mask_boxes(members, scene.graph.boxes) for members in found_by])
+        scores = paper.networks.vgg(scene.pixels[0].to(paper.networks.vgg.svm.device), boxes, ranker).cpu()
+        for name, members, own in zip(variants, found_by, scores.split([len(members) for members in found_by])):
             found[name].add(best_iou(members[own.argsort(descending=True)], overlap, known).nan_to_num().numpy())
             counts[name].append(len(members))
     return found, {name: np.mean(own) for name, own in counts.items()}
@@ -73,11 +70,11 @@ def recalls(paper, variants, samples, ranker):
 def compare_rankers(paper, samples):
     """Both VGG rankers on the same masks, which are evenly spaced in the order of closure."""
     found, agreement = defaultdict(lambda: Recall([10, 30, 100])), []
-    for _, scene, _, overlap, known in common.labelled_scenes(paper, samples[:VGG_IMAGES]):
-        members = paper.candidates(scene)[1][0]
+    for _, scene, overlap, known in common.labelled_scenes(paper, samples[:VGG_IMAGES]):
+        members = paper.predictor.masks(scene, paper.predictor.seeds(scene))[0]
         members = members[torch.linspace(0, len(members) - 1, min(VGG_BOXES, len(members))).long()]
-        pixels, boxes = scene.pixels.to(paper.vgg.svm.device), mask_boxes(members, scene.graph.boxes)
-        scores = {name: paper.vgg(pixels, boxes, name).cpu() for name in ("vgg", "vgg-shared")}
+        pixels, boxes = scene.pixels[0].to(paper.networks.vgg.svm.device), mask_boxes(members, scene.graph.boxes)
+        scores = {name: paper.networks.vgg(pixels, boxes, name).cpu() for name in ("vgg", "vgg-shared")}
         agreement.append(spearmanr(*scores.values()).statistic)
         for name, own in (scores | {"closure": -torch.arange(len(members))}).items():
             found[name].add(best_iou(members[own.argsort(descending=True)], overlap, known).nan_to_num().numpy())
@@ -108,7 +105,7 @@ def main():
     arguments = parser.parse_args()
     paper, ranker = pml_torch.load("paper", "cpu", ranker="vgg-shared"), "vgg-shared"
     if torch.cuda.is_available():
-        paper.vgg, ranker = paper.vgg.cuda(), "vgg"
+        paper.networks.vgg, ranker = paper.networks.vgg.cuda(), "vgg"
     panels, events = train_variants(paper, arguments.voc, arguments.out)
     variants = {name: variant for panel in panels.values() for name, variant in panel.items()}
     for name, (weights, _) in variants.items():

@@ -11,10 +11,11 @@ from PIL import Image
 
 import pml_torch
 from pml_torch.cuts.min_loss import most_violated
-from pml_torch.inference.candidates import nested_cuts
+from pml_torch.energy.seeding import colour_seeds
+from pml_torch.inference.components import nested_cuts
 from pml_torch.io.images import read_image
 from pml_torch.runtime.files import SAMPLES
-from pml_torch.structures.seeds import Seeds, colour_seeds
+from pml_torch.structures.seeds import Seeds
 
 SEED = (240, 200)  # on the cup, the cat and the astronaut
 RED, GREEN = (255, 40, 40), (40, 255, 40)
@@ -84,10 +85,10 @@ def proposals(paper, labeller, path):
 
 def draw(paper, events, out):
     labeller, file = pml_torch.load("default", "cpu"), SAMPLES / "coffee.jpg"
-    scene, photo = paper.observe(read_image(file).pixels)[0], np.array(Image.open(file))
-    graph, energy = scene.graph, paper.energy
-    seed, weights = Seeds.at(scene, graph.labels[SEED[1], SEED[0]].long()[None]), energy.edge_weights(scene)
-    solutions(scene, photo, weights, energy.unary(scene, seed)[0], out / "figure-3.jpg")
+    scene, photo = paper.predictor.observe(read_image(file).pixels), np.array(Image.open(file))
+    graph, energy = scene.graph, paper.networks.energy
+    seed, weights = Seeds.at(scene, graph.labels[SEED[1], SEED[0]].long()[None]), energy.weighted().edge_weights(scene)
+    solutions(scene, photo, weights, energy.weighted().unary(scene, seed)[0], out / "figure-3.jpg")
     unary = energy.weights.float() @ energy.unary_features(scene, seed)[:, 0]
     learning(scene, weights, unary, labeller.prepare(file).prompt([SEED])[0].masks()[0], events, out / "figure-4.png")
 

@@ -89,25 +89,27 @@ def measure(name, photo):
 
 
 def stages(name, photos):
+
     from pml_torch.cuts.solve import parametric_min_cut
-    from pml_torch.inference.request import Request
+    from pml_torch.inference import ordering, scenes
+    from pml_torch.inference.pipeline import Pipeline
+    from pml_torch.inference.predictor import Predictor
     from pml_torch.modeling.backbone import Backbone
-    from pml_torch.modeling.contours import EdgeDetector
-    from pml_torch.proposer import Proposer
-    from pml_torch.structures.scene import Scene
+    from pml_torch.modeling.contours import ContourDetector
+    from pml_torch.ranking.rankers import Learned
 
     parts = {
         "backbone": Backbone.forward,
-        "edges": EdgeDetector.forward,
-        "superpixels": Scene.batches,
-        "encoding": Proposer.encoded,
-        "seed unaries": Proposer.believed,
+        "contours": ContourDetector.forward,
+        "superpixels": scenes.scenes,
+        "encoding": Predictor.encoded,
+        "seed unaries": Predictor.believed,
         "cuts": parametric_min_cut,
-        "ranker": Proposer.score,
-        "ordering": Request.rank,
+        "ranker": Learned.__call__,
+        "ordering": ordering.by_coverage,
     }
     *own, total = (
-        common.profile(partial(method(name)[0], photos), [*parts.values(), Proposer.propose]) * 1000 / len(photos)
+        common.profile(partial(method(name)[0], photos), [*parts.values(), Pipeline.__call__]) * 1000 / len(photos)
     )
     return ", ".join(f"{part} {ms:.0f}" for part, ms in zip([*parts, "rest"], [*own, total - sum(own)]))
 

@@ -11,9 +11,10 @@ import torch
 import pml_torch
 from pml_torch import checkpoint
 from pml_torch.data import coco, voc
-from pml_torch.inference.request import Request
+from pml_torch.hierarchy.learned import learned_merges
 from pml_torch.learning.stages.ranker import best_iou
 from pml_torch.metrics.recall import THRESHOLDS
+from pml_torch.ranking.coverage import cover
 from pml_torch.regions import merging
 from pml_torch.runtime import host
 
@@ -34,7 +35,7 @@ def coarse_ceiling(merges, overlap, known):
 
 
 def ablations(model, scene):
-    """Pools with a part left out. The remaining weights are not learned again."""
+    """Candidates with a part left out. The remaining weights are not learned again."""
     weights = model.cue_weights
     for name in (name for name, weight in weights.items() if weight > 0):
         yield f"without {name}", common.candidates_with(model, scene, weights | {name: 0})
@@ -58,27 +59,32 @@ def main():
     others = {run: checkpoint.cue_weights(checkpoint.read(run)) for run in arguments.weights}
 
     best, calibration = defaultdict(list), []
-    for _, scene, maps, overlap, known in common.labelled_scenes(model, samples[: arguments.images]):
-        (pool,) = model.score(scene, *model.candidates(scene))
-        ranked = Request(model.config, scene.graph.size, [], scene.graph.size).rank([pool], 1000, None)[0]
-        calibration.append(torch.stack([ranked.iou, best_iou(ranked.members, overlap, known).amax(1)], 1)[:100])
+    for _, scene, overlap, known in common.labelled_scenes(model, samples[: arguments.images]):
+        seeds = model.predictor.seeds(scene)
+        (masks,) = model.predictor.masks(scene, seeds)
+        (scores,), atoms = model.predictor.ranker(scene, seeds, [masks], None), torch.arange(len(known))[None]
+        rows = cover([masks], atoms, scene.graph.area, scores.quality, 1000, torch.inf)[0]
+        calibration.append(torch.stack([scores.iou[rows], best_iou(masks[rows], overlap, known).amax(1)], 1)[:100])
         best["superpixel ceiling"].append(ceiling(overlap, known))
-        pools = {"pool": pool.members} | {f"top {k}": ranked.members[:k] for k in (1000, 100, 10)}
-        pools |= ablations(model, scene) if arguments.ablate else {}
-        pools |= {f"weights of {run}": common.candidates_with(model, scene, own) for run, own in others.items()}
+        variants = {"all candidates": masks} | {f"top {k}": masks[rows[:k]] for k in (1000, 100, 10)}
+        variants |= ablations(model, scene) if arguments.ablate else {}
+        variants |= {f"weights of {run}": common.candidates_with(model, scene, own) for run, own in others.items()}
         if arguments.hierarchy:
-            merges, levels = model.segmenter(scene, maps)
+            merges, levels = learned_merges(model.networks.segmenter, model.config.hierarchy, scene)
             ucm = levels[host.run(merging.joining_steps, merges, scene.graph.edges)]
-            pools["hierarchy as the closure cue"] = model.candidates(replace(scene, ucm=ucm))[1][0]
-            pools["hierarchy as more candidates"] = torch.cat([pool.members, host.run(merging.merged_regions, merges)])
+            variants["hierarchy as the closure cue"] = model.predictor.masks(replace(scene, ucm=ucm), seeds)[0]
+            variants["hierarchy as more candidates"] = torch.cat([masks, host.run(merging.merged_regions, merges)])
             for name, own in {"the UCM": scene.merges, "the hierarchy": merges}.items():
                 best[f"ceiling, {COARSE} regions of {name}"].append(coarse_ceiling(own, overlap, known))
-        for name, members in pools.items():
+        for name, members in variants.items():
             best[name].append(best_iou(members, overlap, known).nan_to_num().amax(0))
 
-    print(f"{sum(map(len, best['pool']))} objects\n{'':40}  ABO     AR   ABO less the pool's (95% interval)")
+    print(f"{sum(map(len, best['pool']))} objects\n{'':40}  ABO     AR   ABO less all candidates' (95% interval)")
     for name, parts in best.items():
-        iou, change = torch.cat(parts).numpy(), [(own - whole).numpy() for own, whole in zip(parts, best["pool"])]
+        iou, change = (
+            torch.cat(parts).numpy(),
+            [(own - whole).numpy() for own, whole in zip(parts, best["all candidates"])],
+        )
         recall = (iou[:, None] >= THRESHOLDS).mean()
         print(f"{name:40}{iou.mean():.3f}  {recall:.3f}   {common.mean_with_interval(change)}")
     predicted, actual = torch.cat(calibration).T

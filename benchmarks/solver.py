@@ -16,8 +16,8 @@ from scipy.spatial import Delaunay
 
 import pml_torch
 from pml_torch.cuts.reference import min_cut
+from pml_torch.energy.seeding import location_seeds
 from pml_torch.runtime.files import SAMPLES
-from pml_torch.structures.seeds import location_seeds
 
 TARGETS = {"photos": 120, "smoothed": 6, "two workers": 1.7}
 
@@ -64,7 +64,9 @@ def photo_graphs(archive):
     model = pml_torch.load("fast", "cpu")
     for path in sorted(SAMPLES.glob("*.jpg")):
         scene = model.prepare(path).scene
-        unary = model.energy.unary_features(scene, location_seeds(scene, 10))[model.energy.names.index("location")]
+        unary = model.networks.energy.unary_features(scene, location_seeds(scene, 10))[
+            model.networks.energy.names.index("location")
+        ]
         yield (
             scene.graph.edges.numpy(),
             *(part.double().numpy() for part in (scene.graph.length * (1 - scene.ucm) / 20, unary, scene.graph.area)),

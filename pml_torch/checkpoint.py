@@ -2,8 +2,10 @@
 
 import os
 import pickle
+import re
 import sys
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +15,11 @@ from pml_torch.config import ModelConfig
 from pml_torch.energy.cue import Cue
 from pml_torch.errors import InputError
 from pml_torch.modeling.vgg import cpu_notice
-from pml_torch.proposer import FORMAT_VERSION, Proposer
+from pml_torch.proposer import Proposer
 from pml_torch.runtime.files import atomic_write, shipped
+
+FORMAT_VERSION = 2
+VARIANTS = {"fine": ("default", {"tiles": 2})}  # shipped models that are another's weights with other settings
 
 
 def load(
@@ -34,18 +39,18 @@ def load(
         ranker: the name of a ranker to use in place of the model's own.
     """
     target = _device(device)
-    content = read(model)
+    stored = read(model)
     try:
         with torch.random.fork_rng(devices=[]):  # initial weights must not consume the caller's random numbers
-            proposer = Proposer(
-                ModelConfig(**content["config"] | ({"ranker": ranker} if ranker else {})), backbone_dir, cues
-            )
-        state = {key: value for key, value in content["state"].items() if proposer.vgg or not key.startswith("vgg.")}
-        if proposer.vgg and "vgg.svm" not in state:  # it scores boxes alone, so one SVM serves every model
+            config = ModelConfig(**stored["config"] | ({"ranker": ranker} if ranker else {}))
+            proposer = Proposer(config, backbone_dir, cues)
+        networks = proposer.networks
+        state = {key: value for key, value in stored["state"].items() if networks.vgg or not key.startswith("vgg.")}
+        if networks.vgg and "vgg.svm" not in state:  # it scores boxes alone, so one SVM serves every model
             state |= {key: value for key, value in read("paper")["state"].items() if key.startswith("vgg.")}
-        if proposer.export()["state"].keys() != state.keys():
+        if networks.heads().keys() != state.keys():
             raise KeyError("its tensors are not those that its config needs")
-        proposer.load_state_dict(state, strict=False)
+        networks.load_state_dict(state, strict=False)
     except (KeyError, TypeError, RuntimeError) as error:
         raise InputError(f"{model} is damaged: {str(error).splitlines()[0]}") from error
     if proposer.config.ranker == "vgg" and target.type == "cpu":
@@ -54,9 +59,9 @@ def load(
 
 
 def locate(model: str | os.PathLike) -> Path:
-    names = sorted(path.stem for path in shipped("models").glob("*.pt"))
+    names = sorted([*VARIANTS, *(path.stem for path in shipped("models").glob("*.pt"))])
     if model in names:
-        return shipped("models") / f"{model}.pt"
+        return shipped("models") / f"{VARIANTS.get(str(model), [model])[0]}.pt"
     path = Path(model).expanduser()
     path = path / "model.pt" if path.is_dir() else path
     if not path.is_file():
@@ -65,32 +70,54 @@ def locate(model: str | os.PathLike) -> Path:
 
 
 def read(model: str | os.PathLike) -> dict[str, Any]:
-    """A model's plain content. No code in the file is run."""
+    """A model's plain content, in today's format. No code in the file is run."""
     path = locate(model)
     with path.open("rb") as file:
         try:
-            content = torch.load(file, map_location="cpu", weights_only=True)
+            stored = torch.load(file, map_location="cpu", weights_only=True)
         except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, ValueError) as error:
             raise InputError(f"{path} is truncated, or is not a pml-torch model") from error
-    content = content.get("pml_torch", content) if isinstance(content, dict) else {}
-    if content.get("format") != "pml-torch":
+    stored = stored.get("pml_torch", stored) if isinstance(stored, dict) else None
+    if not isinstance(stored, dict) or stored.get("format") != "pml-torch":
         raise InputError(f"{path} is not a pml-torch model")
-    if content["version"] > FORMAT_VERSION:
+    _check(stored, path)
+    stored = _from_version_1(stored) if stored["version"] == 1 else stored
+    changes = VARIANTS[model][1] if model in VARIANTS else {}
+    return stored | {"config": stored["config"] | changes}
+
+
+def _check(stored: dict[str, Any], path: Path) -> None:
+    version, config, state = (stored.get(key) for key in ("version", "config", "state"))
+    if isinstance(version, int) and version > FORMAT_VERSION:
         raise InputError(
-            f"{path} has format version {content['version']}, and this release reads up to {FORMAT_VERSION}: "
-            "upgrade pml-torch"
+            f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}: upgrade pml-torch"
         )
-    return content
+    if not (isinstance(version, int) and isinstance(config, dict) and isinstance(state, dict)):
+        raise InputError(f"{path} is damaged: it lacks its version, config or state")
+    for name, tensor in state.items():
+        if not (isinstance(tensor, torch.Tensor) and tensor.isfinite().all()):
+            raise InputError(f"{path} is damaged: {name} holds values that are not finite, as after training diverges")
 
 
-def cue_weights(content: dict[str, Any]) -> dict[str, float]:
+def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
+    state = {re.sub(r"^edges\.", "contours.", name): tensor.float() for name, tensor in stored["state"].items()}
+    return stored | {"version": 2, "state": state}
+
+
+def cue_weights(stored: dict[str, Any]) -> dict[str, float]:
     """`Proposer.cue_weights`, from what `read` returns."""
-    return dict(zip(content["config"]["cues"], content["state"]["energy.weights"].tolist()))
+    return dict(zip(stored["config"]["cues"], stored["state"]["energy.weights"].tolist()))
+
+
+def content(model: Proposer) -> dict[str, Any]:
+    """What `model.pt` holds: plain values, and the tensors that are not a pretrained network's."""
+    state = model.networks.heads()
+    return {"format": "pml-torch", "version": FORMAT_VERSION, "config": asdict(model.config), "state": state}
 
 
 def save(model: Proposer, path: Path) -> None:
     with atomic_write(path) as file:
-        torch.save(model.export(), file)
+        torch.save(content(model), file)
 
 
 def _device(device: torch.device | str | None) -> torch.device:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import pml_torch
@@ -20,6 +21,26 @@ def script(*arguments, **options):
     return subprocess.run(
         [sys.executable, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options
     )
+
+
+def two_halves(size):
+    """Black and white, split across the long side."""
+    image = Image.new("RGB", size[::-1])
+    image.paste("white", (0, 0, size[1], size[0] // 2) if size[0] > size[1] else (0, 0, size[1] // 2, size[0]))
+    return image
+
+
+def assert_valid(result, size):
+    assert result.masks().shape == (len(result), *size) and (result.areas > 0).all() and result.scores.isfinite().all()
+
+
+def assert_finds_the_halves(result, size):
+    assert_valid(result, size)
+    white, masks = torch.tensor(np.array(two_halves(size))[..., 0] > 0), result.masks()
+    if size == (1, 1):
+        assert len(result) == 0  # the only mask would be the whole image
+    else:
+        assert max(((masks & half).sum((1, 2)) / (masks | half).sum((1, 2))).max() for half in (white, ~white)) > 0.9
 
 
 def assert_same(a, b):

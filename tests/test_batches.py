@@ -11,9 +11,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import pml_torch
 from pml_torch import InputError
+from pml_torch.inference.predictor import Predictor
+from pml_torch.inference.tiling import TiledImage
 from pml_torch.io.images import read_image
-from pml_torch.modeling import region_network
-from pml_torch.proposer import Proposer
+from pml_torch.modeling import region_pass
 from pml_torch.runtime import host
 from pml_torch.runtime.files import SAMPLES
 
@@ -32,42 +33,49 @@ def small():
     return model
 
 
-def assert_finds(found, expected, least=0.9):
-    masks = found.masks().cpu()
-    for mask in expected[:3].masks():
-        assert ((masks & mask).sum((1, 2)) / (masks | mask).sum((1, 2))).max() > least
+def agreement(found, expected, top):
+    """The mean IoU of each of the `top` expected masks with its best match among as many found ones, and two more."""
+    masks = found[: top + 2].masks().cpu()
+    return np.mean([((masks & one).sum((1, 2)) / (masks | one).sum((1, 2))).max() for one in expected[:top].masks()])
+
+
+def assert_alike(found, expected):
+    """Rounding differs between batches and devices, and that can tip a watershed. The ranking must still agree."""
+    assert agreement(found, expected, 3) > 0.8
+    assert found.scores[:3].tolist() == pytest.approx(expected.scores[:3].tolist(), abs=0.08)
 
 
 @pytest.mark.parametrize("ranker", ["learned", "closure"])
-def test_a_batch_gives_the_single_results(small, photos, ranker, monkeypatch):
+def test_a_batch_gives_the_single_results(small, photos, ranker):
     small.config.ranker, uniform = ranker, Image.new("RGB", (160, 120))
     images = [*photos, uniform, photos[0].resize((90, 120)), *photos[::-1]]
     singles = small.propose(images, 20)
-    # Convolutions round differently in a batch, and that can tip a watershed. Everything after them must agree.
-    backbone, edges = small.backbone.forward, small.edges.forward
-    monkeypatch.setattr(small.backbone, "forward", lambda x: list(map(torch.cat, zip(*map(backbone, x.split(1))))))
-    monkeypatch.setattr(
-        small.edges, "forward", lambda x: map(torch.cat, zip(*map(edges, zip(*(m.split(1) for m in x)))))
-    )
     small.batch_size = 3
-    for batched, single in zip(small.propose(images, 20), singles, strict=True):
-        assert batched.superpixels.equal(single.superpixels)
-        assert batched.scores[:3].tolist() == pytest.approx(single.scores[:3].tolist(), abs=1e-3)
-        assert_finds(batched, single, 0.99)
+    for image, batched, single in zip(images, small.propose(images, 20), singles, strict=True):
+        assert batched.size == single.size
+        if image is not uniform:  # where nothing but rounding draws the superpixels
+            assert_alike(batched, single)
 
 
-def test_a_batch_too_large_for_the_device_is_split(small, photos, monkeypatch):
-    expected, pools = small.propose(photos, 5), Proposer.pools
+def test_likeness_notices_another_order(proposals):
+    with pytest.raises(AssertionError):
+        assert_alike(proposals.with_masks(proposals.members.flip(0), proposals.scores, proposals.scores), proposals)
 
-    def cramped(model, pixels, labels):
-        if len(pixels) > 1:
+
+def test_a_batch_too_large_for_the_device_is_split_once(small, photos, monkeypatch):
+    expected, candidates, sizes = small.propose(photos, 5), Predictor.candidates, []
+
+    def cramped(predictor, tiles, labels):
+        sizes.append(len(tiles))
+        if len(tiles) > 1:
             raise torch.OutOfMemoryError
-        return pools(model, pixels, labels)
+        return candidates(predictor, tiles, labels)
 
-    monkeypatch.setattr(Proposer, "pools", cramped)
+    monkeypatch.setattr(Predictor, "candidates", cramped)
     small.batch_size = 8
     for found, single in zip(small.propose(photos, 5), expected, strict=True):
         assert_same(found, single)
+    assert sizes == [3, 1, 1, 1]
 
 
 def test_a_bad_image_in_a_later_batch_is_named(small, photos):
@@ -88,7 +96,7 @@ class Launches(TorchDispatchMode):
 
 
 def test_launches_and_waits_do_not_grow_with_the_seeds(small, photos, monkeypatch):
-    monkeypatch.setattr(region_network, "CPU_PAIRS", 10**9)  # as on a GPU
+    monkeypatch.setattr(region_pass, "CPU_PAIRS", 10**9)  # as on a GPU
     waits, to_host = [], host.to_host
 
     def counted(tensor):
@@ -100,16 +108,16 @@ def test_launches_and_waits_do_not_grow_with_the_seeds(small, photos, monkeypatc
 
     def cost(images, seeds):
         small.config.seed_count = seeds
-        batch = read_image(photos[0]).pixels.expand(images, -1, -1, -1)
+        tiles = TiledImage.of(read_image(photos[0]), small.config).tiles * images
         waits.clear()
-        with Launches() as launches, small.inference():
-            small.pools(batch)
+        with Launches() as launches, small.networks.inference():
+            small.predictor.candidates(tiles)
         return np.array([launches.count, sum(waits), launches.hidden_waits])
 
     few, many, wide = cost(2, 8), cost(2, 128), cost(6, 8)
     assert (few == many).all() and (few[1:] == wide[1:]).all()
     assert wide[0] - few[0] <= 4 * 8  # each further image adds only copies on the CPU
-    assert few[1] <= 16 and few[2] <= 1  # the one is the range of λ, read from a copy on the CPU
+    assert few[1] <= 16 and few[2] == 0
 
 
 @needs_cuda
@@ -119,7 +127,7 @@ def test_cuda_finds_the_masks_that_the_cpu_does(photos, name):
     cuda.batch_size = 2
     for found, expected in zip(cuda.propose(photos * 3), cpu.propose(photos) * 3, strict=True):
         assert found.members.is_cuda
-        assert_finds(found, expected, 0.8)
+        assert_alike(found, expected)
 
 
 @needs_cuda

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from pml_torch.ranking.coverage import LEAST_IOU, SAMPLES, cover
+from pml_torch.ranking.coverage import cover
+from pml_torch.ranking.overlaps import LEAST_IOU, SAMPLES
 from pml_torch.runtime import heap
 from pml_torch.runtime.jit import kernel
 

@@ -14,11 +14,11 @@ import pml_torch
 from pml_torch import InputError
 from pml_torch.cli.main import main
 from pml_torch.hierarchy import linkage
-from pml_torch.hierarchy.classifier import probability
 from pml_torch.hierarchy.isolation import anomaly_scores
-from pml_torch.hierarchy.segmenter import monotone
+from pml_torch.hierarchy.learned import monotone
 from pml_torch.io.ucm import partition
 from pml_torch.learning.stages.pairs import fit_classifier
+from pml_torch.modeling.pair_classifier import probability
 
 
 @pytest.fixture(scope="module")

@@ -46,11 +46,11 @@ def exact_qp(problems, fixed_lambda=None):
 class Weights(torch.nn.Module):
     """The part of a model that the learner touches."""
 
-    cue_weights = {}
+    cue_weights = dict.fromkeys(range(CUES), 0.0)
 
     def __init__(self):
         super().__init__()
-        self.energy = torch.nn.ParameterList([torch.zeros(CUES, dtype=torch.float64)])
+        self.networks = torch.nn.ModuleDict({"energy": torch.nn.ParameterDict({"weights": torch.zeros(CUES)})})
 
 
 def learn(problems, **settings):

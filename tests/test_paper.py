@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import timm
 import torch
+from conftest import assert_finds_the_halves, two_halves
 from PIL import Image, ImageDraw
 from torchvision.ops import masks_to_boxes
 
@@ -30,9 +31,9 @@ def paper():
 
 
 def parts(model, pixels):
-    with model.inference():
-        discs = Discs.of(model.observe(read_image(pixels).pixels)[0])
-        members, scores = model.energy.cues["symmetry"].parts(discs)
+    with model.networks.inference():
+        discs = Discs.of(model.predictor.observe(read_image(pixels).pixels))
+        members, scores = model.networks.energy.cues["symmetry"].parts(discs)
     return members[:, discs.labels].any(1), scores
 
 
@@ -95,16 +96,18 @@ def test_a_crops_features_are_timms_own(shared_vgg):
     crop = normalise(pixels[None, :, 30:254, 170:394])
     expected = network.forward_head(network.forward_features(crop), pre_logits=True)
     box = torch.tensor([[170.0, 30, 394, 254]])
-    assert torch.cosine_similarity(shared_vgg.vgg.network(pixels, box, "vgg"), expected) > 0.9999
-    assert torch.cosine_similarity(shared_vgg.vgg.network(pixels, box, "vgg-shared"), expected) > 0.6
+    assert torch.cosine_similarity(shared_vgg.networks.vgg.network(pixels, box, "vgg"), expected) > 0.9999
+    assert torch.cosine_similarity(shared_vgg.networks.vgg.network(pixels, box, "vgg-shared"), expected) > 0.6
 
 
 @pytest.mark.parametrize("variant", vgg.VARIANTS)
 def test_vgg_scores_a_cat_above_its_background_and_each_box_once(shared_vgg, variant, monkeypatch):
-    seen, forward = [], shared_vgg.vgg.network.forward
-    monkeypatch.setattr(shared_vgg.vgg.network, "forward", lambda *given: (seen.extend(given[1]), forward(*given))[1])
+    seen, forward = [], shared_vgg.networks.vgg.network.forward
+    monkeypatch.setattr(
+        shared_vgg.networks.vgg.network, "forward", lambda *given: (seen.extend(given[1]), forward(*given))[1]
+    )
     boxes = torch.tensor([[0.0, 0, 400, 300], [400, 0, 451, 120], [0, 0, 400, 300]])
-    cat, background, again = shared_vgg.vgg(read_image(SAMPLES / "chelsea.jpg").pixels, boxes, variant)
+    cat, background, again = shared_vgg.networks.vgg(read_image(SAMPLES / "chelsea.jpg").pixels, boxes, variant)
     assert 0 < background < 0.5 < cat == again < 1 and len(seen) == 2
 
 
@@ -121,5 +124,5 @@ def test_the_paper_model_says_how_long_vgg_takes_on_a_cpu(capsys):
 
 @pytest.mark.parametrize("size", [(1, 1), (1, 500), (64, 64)])
 def test_degenerate_images(paper, size):
-    result = paper.propose(Image.new("RGB", size[::-1], "teal"))
-    assert result.masks().shape == (len(result), *size)
+    result = paper.propose(two_halves(size))
+    assert_finds_the_halves(result, size)

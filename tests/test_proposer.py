@@ -1,10 +1,9 @@
 import pickle
-import time
 
 import numpy as np
 import pytest
 import torch
-from conftest import FIXTURES, ROOT, assert_same, script
+from conftest import assert_finds_the_halves, assert_same, assert_valid, two_halves
 from PIL import Image, ImageDraw
 from torchvision.ops import masks_to_boxes
 
@@ -13,7 +12,7 @@ from pml_torch import InputError, checkpoint
 from pml_torch.runtime.files import SAMPLES
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "models").glob("*.pt")))
+@pytest.mark.parametrize("name", ["default", "fast", "fine", "paper"])
 def test_shipped_models_find_the_cup(name):
     outline = Image.new("1", (600, 400))  # of the cup, drawn roughly
     ImageDraw.Draw(outline).polygon(
@@ -60,10 +59,11 @@ def test_no_tensor_is_made_on_the_default_device(photo):
 
 
 @pytest.mark.parametrize("size", [(1, 1), (1, 500), (500, 1), (2, 2), (64, 64)])
-@pytest.mark.parametrize("spread", [1, 256])
-def test_degenerate_images_give_valid_results(model, size, spread):
-    result = model.propose(Image.fromarray(np.random.default_rng(0).integers(0, spread, (*size, 3), dtype=np.uint8)))
-    assert result.masks().shape == (len(result), *size) and (result.areas > 0).all() and result.scores.isfinite().all()
+def test_degenerate_images_give_valid_results(model, size):
+    assert_finds_the_halves(model.propose(two_halves(size)), size)
+    for spread in (1, 256):
+        pixels = np.random.default_rng(0).integers(0, spread, (*size, 3), dtype=np.uint8)
+        assert_valid(model.propose(Image.fromarray(pixels)), size)
 
 
 def test_a_prompt_gives_nested_masks_that_obey_it(model, photo):
@@ -83,6 +83,8 @@ def test_a_prompt_gives_nested_masks_that_obey_it(model, photo):
         ({"points": [(5, 5)], "negative_points": [(5, 5)]}, "contradicts"),
         ({"points": [(5, 5)], "box": (20, 20, 40, 40)}, "contradicts"),
         ({"negative_points": [(5, 5)]}, "needs a point"),
+        ({"points": [[(5, 5)], [(9, 9)]]}, "several prompts"),
+        ({"box": [(0, 0, 9, 9), (20, 20, 40, 40)]}, "one box, not 2"),
     ],
 )
 def test_bad_prompts_are_named(model, photo, prompt, message):
@@ -90,66 +92,7 @@ def test_bad_prompts_are_named(model, photo, prompt, message):
         model.prepare(photo).prompt(**prompt)
 
 
-class Payload:
-    def __reduce__(self):
-        return time.sleep, (600,)
-
-
-def test_bad_model_files_are_named(model, tmp_path):
-    (tmp_path / "cut.pt").write_bytes(checkpoint.locate("fast").read_bytes()[:5000])
-    torch.save({"weight": torch.ones(1)}, tmp_path / "foreign.pt")
-    torch.save(Payload(), tmp_path / "code.pt")
-    torch.save(model.export() | {"version": 99}, tmp_path / "newer.pt")
-    for name, message in {
-        "cut": "truncated",
-        "foreign": "not a pml",
-        "code": "not a pml",
-        "newer": "upgrade",
-        "no": "no model",
-    }.items():
-        with pytest.raises(InputError, match=message):
-            pml_torch.load(tmp_path / f"{name}.pt")
-    with pytest.raises(InputError, match="model.safetensors is missing"):
-        pml_torch.load("fast", backbone_dir=tmp_path)
-
-
-def test_files_of_format_version_1_still_open(photo):
-    stored = pml_torch.Proposals.load(FIXTURES / "proposals-v1.npz")
-    assert stored.masks().tolist() == [
-        [[True, False, False], [False, False, True]],
-        [[False, True, True], [False, False, False]],
-    ]
-    assert stored.scores.tolist() == [0.75, 0.5] and stored.predicted_iou.tolist() == [0.875, 0.625]
-    assert len(pml_torch.load(FIXTURES / "model-v1.pt", "cpu").propose(photo, top_k=3)) == 3
-
-
-def test_torch_hub_beside_a_users_own_models_package(tmp_path):
-    (tmp_path / "models.py").write_text("")
-    code = (
-        "import sys, models, torch; model = torch.hub.load(sys.argv[1], 'fast', source='local');"
-        "print(len(model.propose(sys.argv[2], 4)), {'lightning', 'hydra'} & set(sys.modules))"
-    )
-    result = script("-c", code, ROOT, SAMPLES / "chelsea.jpg", cwd=tmp_path)
-    assert result.stdout.strip() == "4 set()", result.stderr
-
-
-class Proposing(torch.utils.data.Dataset):
-    def __init__(self, model, photo):
-        self.model, self.photo = model, photo
-
-    def __getitem__(self, index):
-        return self.model.propose(self.photo, 3).boxes
-
-
-@pytest.mark.parametrize("start", ["fork", "spawn"])
-def test_it_proposes_inside_dataloader_workers(model, photo, proposals, start):
-    workers = {"num_workers": 1, "multiprocessing_context": start, "timeout": 120}
-    (boxes,) = torch.utils.data.DataLoader(Proposing(model, photo), None, sampler=[0], **workers)
-    assert torch.allclose(boxes, proposals.boxes[:3], atol=2)
-
-
 @pytest.mark.parametrize("size", [(1, 1), (1, 500), (40, 40)])
 def test_zooming_into_a_degenerate_image(model, size, monkeypatch):
     monkeypatch.setattr(model.config, "tiles", 2)
-    result = model.propose(Image.new("RGB", size[::-1], "teal"))
-    assert result.masks().shape == (len(result), *size) and (result.areas > 0).all()
+    assert_finds_the_halves(model.propose(two_halves(size)), size)

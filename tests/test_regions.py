@@ -5,20 +5,22 @@ import torch
 from scipy import ndimage
 from scipy.sparse import coo_array, csgraph
 
+from pml_torch.energy import geodesics
 from pml_torch.energy.grouping import Closure
-from pml_torch.inference import candidates
+from pml_torch.energy.seeding import colour_seeds, location_seeds
+from pml_torch.inference import components
 from pml_torch.io.images import read_image
-from pml_torch.ranking.ordering import select
-from pml_torch.regions import geodesics, merging
-from pml_torch.regions.histograms import intersection
+from pml_torch.regions import merging
+from pml_torch.regions.histograms import histogram, intersection
 from pml_torch.regions.resampling import resize_labels
-from pml_torch.structures.seeds import colour_seeds, location_seeds
+from pml_torch.structures import masks as measures
+from pml_torch.structures.suppression import select
 
 
 @pytest.fixture(scope="module")
 def scene(model, photo):
-    with model.inference():
-        return model.observe(read_image(photo).pixels)[0]
+    with model.networks.inference():
+        return model.predictor.observe(read_image(photo).pixels)
 
 
 def sparse(graph, values):
@@ -58,13 +60,13 @@ def test_closure_sums_the_gap_around_a_region(scene):
     for grid, inside in ((labels, mask), (labels.T, mask.T)):
         crossing = inside[1:] != inside[:-1]
         gap += sum(1 - level[min(p, q), max(p, q)] for p, q in zip(grid[1:][crossing], grid[:-1][crossing]))
-    cut = candidates.boundary_sums(member[None], graph, Closure().pairwise(scene)[:, None])
+    cut = measures.boundary_sums(member[None], graph, Closure().pairwise(scene)[:, None])
     assert float(cut + Closure().unary(scene, None)[member].sum()) == pytest.approx(gap, rel=1e-4)
 
 
 def test_histograms_count_pixels_and_intersect(scene):
     bins = torch.randint(5, scene.graph.labels.shape, generator=torch.Generator().manual_seed(0))
-    histograms = scene.graph.histogram(bins[None], 5)
+    histograms = histogram(scene.graph.labels, scene.graph.area, bins[None], 5)
     a, b = (np.bincount(bins[scene.graph.labels == p], minlength=5) / float(scene.graph.area[p]) for p in (3, 7))
     assert intersection(histograms, torch.tensor([[3, 7], [3, 3]])).tolist() == pytest.approx(
         [np.minimum(a, b).sum(), 1]
@@ -72,18 +74,16 @@ def test_histograms_count_pixels_and_intersect(scene):
 
 
 def test_geodesics_match_scipy(scene):
-    seeds, cost = location_seeds(scene, 5), scene.ucm + 0.1
+    seeds, cost = location_seeds(scene, 5), scene.apart + geodesics.STEP_COST
     exact = csgraph.dijkstra(sparse(scene.graph, cost), False, seeds.positive.nonzero()[:, 1].numpy())
-    assert np.allclose(
-        geodesics.distances(scene.graph, cost, seeds.positive)[0], exact.clip(max=geodesics.HORIZON), atol=1e-4
-    )
+    assert np.allclose(geodesics.distances(scene, seeds.positive)[0], exact.clip(max=geodesics.HORIZON), atol=1e-4)
 
 
 def test_a_colour_seed_separates_two_colours(model):
     pixels = torch.zeros(3, 64, 64, dtype=torch.uint8)
     pixels[0, :, :32] = pixels[2, :, 32:] = 220
-    with model.inference():
-        scene = model.observe(pixels)[0]
+    with model.networks.inference():
+        scene = model.predictor.observe(pixels)
     left = (colour_seeds(scene, 2).colour_odds > 0)[:, scene.graph.labels][..., :210].float().mean((1, 2))
     assert sorted(left.tolist()) == [0, 1]
 
@@ -99,13 +99,13 @@ def test_candidates_are_the_two_largest_components_of_each_cut(scene):
         parts = csgraph.connected_components(joined, directed=False)[1]
         sizes = np.bincount(parts, graph.area * taken)
         expected |= {tuple(np.flatnonzero(parts == part)) for part in np.argsort(-sizes)[:2] if sizes[part]}
-    found = candidates.from_cuts(graph, thresholds, thresholds < 0, 0.0, whole=False)
+    found = components.from_cuts(graph, thresholds, thresholds < 0, 0.0, whole=False)
     assert {tuple(np.flatnonzero(row)) for row in found} == expected
 
 
 def test_empty_near_whole_and_repeated_masks_are_dropped():
     members = torch.tensor([[0, 0, 0], [1, 1, 0], [1, 0, 0], [1, 0, 0], [0, 1, 1]]).bool()
-    assert candidates.distinct(members, torch.tensor([50, 49, 1])).tolist() == [2, 4]
+    assert measures.distinct(members, torch.tensor([50, 49, 1])).tolist() == [2, 4]
 
 
 @pytest.mark.parametrize("diversity, max_overlap", [(0.5, 0.99), (0, 0.4)])

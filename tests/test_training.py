@@ -150,7 +150,9 @@ def test_the_papers_method_trains(folder):
     data = [text for text in settings(folder, "paper") if text.startswith(("data", "cache", "out", "trainer"))]
     assert main(["train", "model=paper", *data, *quick, "edges.steps=0", "regions.steps=0", "held_out=0.4"]) == 0
     model = pml_torch.load(folder / "paper", "cpu", ranker="vgg-shared")
-    assert max(model.cue_weights["location"], model.cue_weights["colour_seed"]) > 0 and model.vgg.svm.any(1).all()
+    assert (
+        max(model.cue_weights["location"], model.cue_weights["colour_seed"]) > 0 and model.networks.vgg.svm.any(1).all()
+    )
 
 
 def test_partitions_train_a_hierarchy(folder):
@@ -164,5 +166,5 @@ def test_partitions_train_a_hierarchy(folder):
     small = ["model=fast", f"init={folder / 'one'}", "model.min_side=128", "representation.steps=20"]
     paths = [f"data.root={root}", f"cache={folder}/cache", f"out={folder}/hierarchy", "trainer.accelerator=cpu"]
     assert main(["train", "data=bsds", *small, *paths]) == 0
-    assert pml_torch.load(folder / "hierarchy").segmenter is not None
+    assert pml_torch.load(folder / "hierarchy").networks.segmenter is not None
     assert EventAccumulator(str(folder / "hierarchy/tensorboard")).Reload().Scalars("val/F_op OIS")[-1].value > 0.3

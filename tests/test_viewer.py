@@ -12,7 +12,7 @@ NAME = "</script><img src=x onerror=alert(1)> $DATA é.jpg"
 
 @pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on the PATH")
 def test_the_page_finds_masks_and_steps_to_the_whole(model, photo, proposals, tmp_path):
-    html = viewer.page(NAME, read_image(photo).pixels, proposals, model.prepare(photo).scene, model.energy)
+    html = viewer.page(NAME, read_image(photo).pixels, proposals, model.prepare(photo).scene, model.networks.energy)
     (tmp_path / "page.html").write_text(html, encoding="utf-8")
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=CHROMIUM).new_page()

@@ -11,8 +11,7 @@ import torch
 from pml_torch import checkpoint
 from pml_torch.cli.options import device, selection
 from pml_torch.errors import InputError
-from pml_torch.inference import batching
-from pml_torch.inference.request import Request
+from pml_torch.inference.tiling import TiledImage
 from pml_torch.io.image import Image
 from pml_torch.outputs import viewer
 from pml_torch.outputs.job import Job
@@ -36,7 +35,7 @@ class Model:
         self._selection = chosen.over(self._model.config.selection)
 
     def signature(self) -> str:
-        return digest(self._model.export(), asdict(self._selection))
+        return digest(checkpoint.content(self._model), asdict(self._selection))
 
     def image(self, job: Job) -> Image:
         return job.image(self._selection)
@@ -44,10 +43,10 @@ class Model:
     def proposals(self, jobs: list[Job], top_k: int) -> Iterator[Proposals | InputError]:
         """In order, and in batches where the device gains from them."""
 
-        def request(job: Job) -> Request:
-            return Request.of(self.image(job), self._model.config, job.superpixels)
+        def tiled(job: Job) -> TiledImage:
+            return TiledImage.of(self.image(job), self._model.config, job.superpixels)
 
-        return batching.stream(self._model, (partial(request, job) for job in jobs), top_k)
+        return self._model.stream((partial(tiled, job) for job in jobs), top_k)
 
     def prompt(self, image: Image, points: Any, not_points: Any, box: Any) -> Proposals:
         return self._model.prepare(image).prompt(points, not_points, box)
@@ -56,6 +55,6 @@ class Model:
         return self._model.hierarchy(image)
 
     def page(self, name: str, image: Image, proposals: Proposals) -> str:
-        with self._model.inference():
-            scene = self._model.observe(image.pixels)[0]
-            return viewer.page(name, image.pixels, proposals, scene, self._model.energy)
+        with self._model.networks.inference():
+            scene = self._model.predictor.observe(image.pixels)
+            return viewer.page(name, image.pixels, proposals, scene, self._model.networks.energy)

@@ -15,23 +15,22 @@ STRIDE = 37  # edges that follow one another share nodes, and the processor woul
 
 @kernel
 def guess(
-    edges: Array, residual: Array, cost: Array, slope: Array, order: Array, spans: Array,
+    edges: Array, residual: Array, cost: Array, slope: Array, nodes: Array,
     family: Array, unsolved: Array, dropped: Array,
 ) -> int:  # fmt: skip
-    """Move flow within each of the `spans` of `order`, list the saturated edges in `dropped`, and count them.
+    """Move flow among the `nodes`, list the saturated edges in `dropped`, and count them.
 
-    `family` gets each node's root, and `unsolved` marks the roots of the nodes in the spans.
+    `family` gets each node's root, and `unsolved` marks the roots of the `nodes`.
     """
-    span = np.full(len(cost), -1, np.int32)
-    for index in range(len(spans)):
-        for i in range(spans[index, 0], spans[index, 1]):
-            span[order[i]] = index
+    free = np.zeros(len(cost), np.bool_)
+    for node in nodes:
+        free[node] = True
     live = 0
     for offset in range(STRIDE):
         for edge in range(offset, len(edges), STRIDE):
             p, q = u32(edges[edge, 0]), u32(edges[edge, 1])
             dropped[live] = edge
-            live += (span[p] == span[q]) & (span[p] >= 0) & (p != q)
+            live += free[p] & free[q] & (p != q)
 
     inverse = 1 / slope
     height, ends, limits = -cost * inverse, np.empty((live, 2), u32), np.empty((live, 3))
@@ -44,7 +43,7 @@ def guess(
     flow = _level(ends, limits, height, inverse)
 
     for node in range(len(cost)):
-        family[node], unsolved[node] = node, span[node] >= 0
+        family[node], unsolved[node] = node, free[node]
     count = 0
     for i in range(live):
         edge, p, q = dropped[i], ends[i, 0], ends[i, 1]

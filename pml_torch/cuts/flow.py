@@ -1,27 +1,23 @@
-"""Maximum flow on part of a residual network. Indices are unsigned, which spares Numba the check for negative ones."""
+"""Maximum flow on part of a residual network."""
 
 from numpy import uint32 as u32
 
-from pml_torch.runtime.jit import Array, Index, inline
+from pml_torch.cuts.network import LEFT, TAKEN, UNSEEN, Network, Sets
+from pml_torch.runtime.jit import Index, inline
 
-# A node's `level` is its distance in a search, or one of these.
-UNSEEN = 0xFFFFFFF0
-TAKEN = UNSEEN + 1
-LEFT = UNSEEN + 2
 ALTERNATING_WAVES = 1000
 
 
 @inline
-def max_flow(
-    first: Array, last: Array, head: Array, arc: Array, residual: Array, cost: Array, excess: Array,
-    active: Array, count: Index, queue: Array, level: Array,
-) -> Index:  # fmt: skip
-    """Route excess to deficits, mark each active node TAKEN or LEFT, and count the taken.
+def max_flow(network: Network, sets: Sets, count: Index) -> Index:
+    """Route excess to deficits, mark the first `count` active nodes TAKEN or LEFT, and count the taken.
 
     A wave searches breadth-first from the deficits, settles the nodes that cannot reach one, and sweeps excess down
     the levels. The next wave does the mirror image, which gathers scattered small loads into a few large ones. One
     direction alone is push-relabel with exact labels, so a run that stops alternating is sure to end.
     """
+    first, _, _, last, head, arc, residual, cost = network
+    _, _, active, queue, level, excess = sets
     taken: Index = 0
     waves, sign, flip = 0, 1.0, u32(0)
     while True:

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pml_torch.cuts.solve import parametric_min_cut
-from pml_torch.energy.energy import LAMBDA_RANGE
+from pml_torch.cuts.solve import LAMBDA_RANGE, parametric_min_cut
 from pml_torch.errors import InputError
 
 

@@ -1,4 +1,4 @@
-"""The solver's public face: checks, devices and the worker pool."""
+"""The solver's public face: checks, devices and the worker threads."""
 
 import math
 
@@ -8,9 +8,10 @@ from torch import Tensor
 
 from pml_torch.cuts import parametric, reference
 from pml_torch.errors import InputError
-from pml_torch.runtime.host import map_rows, to_device, to_numpy
+from pml_torch.runtime.host import map_rows, to_device, to_host, to_numpy
 from pml_torch.runtime.jit import Array
 
+LAMBDA_RANGE = (-1.0, 0.0)  # of the paper: λ is a reward of at most 1 for a unit of area
 SOLVERS = {"numba": parametric.thresholds, "pymaxflow": reference.thresholds}
 
 
@@ -69,7 +70,7 @@ def _checked(edges: Tensor, weights: Tensor, unary: Tensor, slope: Tensor) -> tu
     if len(edges) and (edges.is_floating_point() or edges.dtype == torch.bool):
         raise InputError(f"edges must hold integer node indices, not {edges.dtype}")
     pairs = to_numpy(edges.long())
-    capacities, costs, slopes = (to_numpy(value.double()) for value in (weights, unary, slope))
+    capacities, costs, slopes = (to_numpy(to_host(value).double()) for value in (weights, unary, slope))
     if len(pairs) and not 0 <= pairs.min() <= pairs.max() < len(slopes):
         raise InputError(f"edges must index nodes 0 to {len(slopes) - 1}, but span {pairs.min()} to {pairs.max()}")
     if not ((capacities >= 0) & (capacities < np.inf)).all():

@@ -36,8 +36,8 @@ class Discs:
 
     @classmethod
     def of(cls, scene: Scene) -> "Discs":
-        graph, (_, height, width) = scene.graph, scene.pixels.shape
-        coarse = F.avg_pool2d(scene.pixels.float() / 255, CELL, ceil_mode=True)
+        graph, (_, height, width) = scene.graph, scene.pixels[0].shape
+        coarse = F.avg_pool2d(scene.pixels[0].float() / 255, CELL, ceil_mode=True)
         cells = host.run(_compact_superpixels, coarse)
         scales = [RegionGraph.of(layer, coarse[:0]) for layer in cells]
         first = np.cumsum([0, *map(len, scales)]).tolist()

@@ -1,11 +1,13 @@
 """The parametric energy: a weighted sum of cues, plus λ times area (equation 1)."""
 
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
+from pml_torch.cuts.solve import LAMBDA_RANGE
 from pml_torch.energy import grouping, seeded, symmetry
 from pml_torch.energy.cue import Cue
 from pml_torch.errors import InputError
@@ -23,7 +25,6 @@ CUES: dict[str, type[Cue]] = {
     "colour_seed": seeded.ColourSeed,
     "same_object": seeded.SameObject,
 }
-LAMBDA_RANGE = (-1.0, 0.0)
 LEAST_BELIEF = 0.02  # the cuts are not followed into superpixels that are less likely than this
 
 
@@ -41,7 +42,7 @@ class Energy(nn.Module):
             raise InputError(f"the cues must be one or more different names, not {names}")
         self.names, self.is_custom = list(names), any(name not in CUES for name in names)
         self.cues = nn.ModuleDict({name: known[name]() for name in names})
-        self.weights = nn.Parameter(torch.zeros(len(names), dtype=torch.float64))
+        self.weights = nn.Parameter(torch.zeros(len(names)))
 
     def pairwise_features(self, scene: Scene) -> Tensor:
         """[cues, m]."""
@@ -54,26 +55,39 @@ class Energy(nn.Module):
         nothing = scene.ucm.new_zeros(())
         return torch.stack([(nothing if term is None else term).expand_as(seeds.positive) for term in terms])
 
+    def weighted(self) -> "WeightedCues":
+        """The energy as its weights stand. Reading them waits for the device."""
+        rows = zip(self.names, self._cues(), host.to_numpy(self.weights).tolist())
+        return WeightedCues({name: (cue, weight) for name, cue, weight in rows if weight})
+
+    def _cues(self) -> list[Cue]:
+        return [cue for cue in self.cues.values() if isinstance(cue, Cue)]
+
+
+@dataclass(frozen=True)
+class WeightedCues:
+    terms: dict[str, tuple[Cue, float]]  # those of weight 0 are left out, and so never computed
+
     def edge_weights(self, scene: Scene) -> Tensor:
-        return self.weights.float() @ self.pairwise_features(scene)
+        """[m]."""
+        return self._sum(torch.zeros_like(scene.ucm), lambda cue: cue.pairwise(scene))
 
     def unary(self, scene: Scene, seeds: Seeds) -> Tensor:
         """[S, n], with each seed's points pinned."""
-        total = torch.zeros_like(seeds.positive, dtype=torch.float32)
-        for cue, weight in zip(self._cues(), self.weights.float()):
-            if (term := cue.unary(scene, seeds)) is not None:
-                total.addcmul_(term, weight)
+        total = self._sum(torch.zeros_like(seeds.positive, dtype=torch.float32), lambda cue: cue.unary(scene, seeds))
         return total.masked_fill_(seeds.positive, -torch.inf).masked_fill_(seeds.negative, torch.inf)
 
     def lambda_range(self, seeds: Seeds) -> tuple[float, float]:
         low, high = LAMBDA_RANGE
-        if seeds.belief is not None and "same_object" in self.names:
-            weight = float(host.to_host(self.weights)[self.names.index("same_object")])
-            low = max(low, (LEAST_BELIEF - 1) * weight) or low
+        if seeds.belief is not None and "same_object" in self.terms:
+            low = max(low, (LEAST_BELIEF - 1) * self.terms["same_object"][1])
         return low, high
 
-    def _cues(self) -> list[Cue]:
-        return [cue for cue in self.cues.values() if isinstance(cue, Cue)]
+    def _sum(self, total: Tensor, cost: Callable[[Cue], Tensor | None]) -> Tensor:
+        for cue, weight in self.terms.values():
+            if (term := cost(cue)) is not None:
+                total.add_(term, alpha=weight)
+        return total
 
 
 def import_cues(names: list[str]) -> tuple[list[str], list[type[Cue]]]:

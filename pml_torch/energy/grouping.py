@@ -18,16 +18,11 @@ class Texture(Cue):
         return intersection(scene.texture_histogram, scene.graph.edges)
 
 
-def contour_gap(scene: Scene) -> Tensor:
-    """[m]: the length of each boundary that the UCM does not back."""
-    return scene.graph.length * (1 - scene.ucm).clamp_min(0)
-
-
 class Closure(Cue):
     """Equation 8, regrouped: the gap along the cut, and along the image's frame, where there is no contour."""
 
     def pairwise(self, scene: Scene) -> Tensor:
-        return contour_gap(scene)
+        return scene.gap
 
     def unary(self, scene: Scene, seeds: Seeds) -> Tensor:
         return scene.graph.border

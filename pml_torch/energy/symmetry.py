@@ -1,11 +1,12 @@
 """The symmetry cue (section 3.4 of the paper)."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from pml_torch.energy.chains import best_chains
 from pml_torch.energy.cue import Cue
 from pml_torch.energy.discs import FEATURES, Discs
+from pml_torch.modeling.layers import disc_affinity
 from pml_torch.runtime import host
 from pml_torch.structures.scene import Scene
 
@@ -17,8 +18,7 @@ MOST_PARTS = 40
 class Symmetry(Cue):
     def __init__(self) -> None:
         super().__init__()
-        # The logit of "two maximal discs of one part". With plain ReLUs it can level off below `LEAST_AFFINITY`.
-        self.affinity = nn.Sequential(nn.Linear(FEATURES, 24), nn.LeakyReLU(0.2), nn.Linear(24, 1))
+        self.affinity = disc_affinity(FEATURES)
 
     def parts(self, discs: Discs) -> tuple[Tensor, Tensor]:
         """The discs of each symmetric part, bool [T, D], and its score [T] from 0 to 1."""

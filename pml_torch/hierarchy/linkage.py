@@ -4,14 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pml_torch.hierarchy.classifier import probability
 from pml_torch.hierarchy.isolation import TREES, anomaly_scores
+from pml_torch.modeling.pair_classifier import probability
 from pml_torch.runtime.jit import Array, kernel
 
 SMALLEST_AREA = 32
 PARTNERS = 16  # each sample is compared with this many of the other segment's
-SILHOUETTE_SAMPLES, SILHOUETTE_WEIGHT = 48, 0.5
-FEATURES, PAPER_FEATURES = 23, 17
+SILHOUETTE_SAMPLES = 48
+# The columns that describe a pair. The paper's come first: five `_distances` by each metric, and three of colour.
+CONTOUR, SHARE_OF_PERIMETER, LENGTH, SIZE = range(4)
+EUCLIDEAN, COSINE, LAB, PAPER_FEATURES = 4, 9, 14, 17
+OUTLINE, APART, SMALLER_AREA, LEAST_OBJECTNESS, OBJECTNESS_CHANGE, BACKBONE_DISTANCE, FEATURES = range(17, 24)
 EDGE_CHANNELS = 3  # contour, object outline and "apart"
 OBJECTNESS, DEEP = 3, 4  # columns of `Segments.sums`, after L, a and b
 
@@ -31,8 +34,6 @@ class Segments(NamedTuple):
     biases: Array
     trees: Array
     filtered: bool
-    rerank_from: int
-    rerank_pairs: int
     log: Array  # [rows, FEATURES + channels]: training reads each compared pair's features and boundary means here
     logged: Array  # [1], the rows in use
 
@@ -74,23 +75,23 @@ def dissimilarity(segments: Segments, a: int, b: int, edge: int, length: float, 
     if min(areas[a], areas[b]) < SMALLEST_AREA:
         return boundary[0] / length - 2
     features = np.empty(FEATURES, np.float32)
-    features[0] = boundary[0] / length
-    features[1] = length / min(segments.perimeter[a], segments.perimeter[b])
-    features[2], features[3] = np.sqrt(length), np.sqrt(areas[a] + areas[b])
+    features[CONTOUR] = boundary[0] / length
+    features[SHARE_OF_PERIMETER] = length / min(segments.perimeter[a], segments.perimeter[b])
+    features[LENGTH], features[SIZE] = np.sqrt(length), np.sqrt(areas[a] + areas[b])
     count = max(segments.sampled[a], segments.sampled[b])
-    _distances(segments.samples[a, 0], segments.samples[b, 0], count, False, features[4:9])
-    _distances(segments.samples[a, 1], segments.samples[b, 1], count, True, features[9:14])
+    _distances(segments.samples[a, 0], segments.samples[b, 0], count, False, features[EUCLIDEAN:COSINE])
+    _distances(segments.samples[a, 1], segments.samples[b, 1], count, True, features[COSINE:LAB])
     for k in range(3):
-        features[14 + k] = abs(sums[a, k] / areas[a] - sums[b, k] / areas[b])
+        features[LAB + k] = abs(sums[a, k] / areas[a] - sums[b, k] / areas[b])
 
-    features[17], features[18] = boundary[1] / length, boundary[2] / length
-    features[19] = np.log(min(areas[a], areas[b]))
+    features[OUTLINE], features[APART] = boundary[1] / length, boundary[2] / length
+    features[SMALLER_AREA] = np.log(min(areas[a], areas[b]))
     first, second = sums[a, OBJECTNESS] / areas[a], sums[b, OBJECTNESS] / areas[b]
-    features[20], features[21] = min(first, second), abs(first - second)
+    features[LEAST_OBJECTNESS], features[OBJECTNESS_CHANGE] = min(first, second), abs(first - second)
     both = own = other = 1e-12
     for k in range(DEEP, sums.shape[1]):
         both, own, other = both + sums[a, k] * sums[b, k], own + sums[a, k] ** 2, other + sums[b, k] ** 2
-    features[22] = 1 - both / np.sqrt(own * other)
+    features[BACKBONE_DISTANCE] = 1 - both / np.sqrt(own * other)
 
     row = segments.logged[0]
     if row < len(segments.log):

@@ -118,9 +118,9 @@ def _build(settings: dict[str, Any], survey: Survey | None) -> Proposer:
         if start["config"]["backbones"] != config.backbones:
             raise InputError(f"init={settings['init']} has other backbones: choose its model= too, or init=null")
         known = checkpoint.cue_weights(start)
-        weights = torch.tensor([known.get(name, 0.0) for name in names], dtype=torch.float64)
+        weights = torch.tensor([known.get(name, 0.0) for name in names])
         state = start["state"] | {"energy.weights": weights}
         if (start["config"].get("hierarchy") or {}).get("classifier") != (config.hierarchy or {}).get("classifier"):
             state = {key: value for key, value in state.items() if not key.startswith("segmenter.classifier.")}
-        model.load_state_dict(state, strict=False)
+        model.networks.load_state_dict(state, strict=False)
     return model

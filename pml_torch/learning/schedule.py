@@ -32,14 +32,14 @@ class Schedule:
             fit(EdgeStage(self.store, self._views(self.early, "edges"), self._options("edges")))
         if any(sample.has_objects for sample in self.early + self.late):
             self._proposals(fit, *self._split(has_objects=True))
-        if self.model.segmenter:
+        if self.model.networks.segmenter:
             self._hierarchy(fit, *self._split(has_objects=False))
 
     def _proposals(self, fit: Callable[[Stage], None], early: list[Sample], late: list[Sample]) -> None:
         store, model, settings = self.store, self.model, self.settings
-        if model.regions and settings["regions"]["steps"]:
+        if model.networks.regions and settings["regions"]["steps"]:
             fit(RegionStage(store, self._views(early, "regions"), self._options("regions")))
-        if "symmetry" in model.energy.names and settings["symmetry"]["steps"]:
+        if "symmetry" in model.networks.energy.names and settings["symmetry"]["steps"]:
             fit(SymmetryStage(store, self._views(early, "symmetry"), self._options("symmetry")))
         if settings["learner"]["rounds"]:
             problems = Problems(store, self._views(late, "learner"))
@@ -48,7 +48,7 @@ class Schedule:
             fit(ParametricMinLoss(model, problems, settings["learner"]))
         if settings["ranker"]["steps"]:
             fit(RankerStage(store, self._views(late, "ranker"), self._options("ranker")))
-        if model.vgg and settings["vgg"]["images"]:
+        if model.networks.vgg and settings["vgg"]["images"]:
             fit_vgg(store, self._views(early, "vgg"))
 
     def _hierarchy(self, fit: Callable[[Stage], None], early: list[Sample], late: list[Sample]) -> None:
@@ -62,7 +62,7 @@ class Schedule:
         inherited = settings["init"] and checkpoint.read(settings["init"])["config"].get("hierarchy")
         if not inherited or settings["edges"]["steps"] or inherited != self.model.config.hierarchy:
             self.store.fabric.print("\nNo full segmentations were trained on, so the hierarchy is the plain UCM.")
-            self.model.segmenter = self.model.config.hierarchy = None
+            self.model.networks.segmenter = self.model.config.hierarchy = None
 
     def _split(self, has_objects: bool) -> tuple[list[Sample], list[Sample]]:
         """The early and late samples with one kind of label. If either has none, it takes the other's."""

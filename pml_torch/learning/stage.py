@@ -10,6 +10,7 @@ from lightning import LightningModule
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
+from pml_torch import checkpoint as files
 from pml_torch.proposer import Proposer
 
 STEPS_PER_EPOCH = 50  # an epoch is only the span between two checkpoints
@@ -30,9 +31,9 @@ class Stage(LightningModule):
         self.strict_loading = False  # checkpoints leave out the pretrained networks
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["pml_torch"] = self.model.export()
+        checkpoint["pml_torch"] = files.content(self.model)
         own = {key: value for key, value in checkpoint["state_dict"].items() if not key.startswith("model.")}
-        checkpoint["state_dict"] = own | {f"model.{k}": v for k, v in checkpoint["pml_torch"]["state"].items()}
+        checkpoint["state_dict"] = own | {f"model.networks.{k}": v for k, v in checkpoint["pml_torch"]["state"].items()}
 
 
 class Draws(Dataset):

@@ -44,11 +44,13 @@ class Store:
 
         def store(view: View) -> None:
             if not (reuse and self.cache.has(table.kind, table.key(view))):
-                with self.model.inference():
+                with self.model.networks.inference():
                     self.cache.write(table.kind, table.key(view), compute(view))
 
         quiet = not fabric.is_global_zero
-        with self.model.evaluating():  # once for all the threads, which would otherwise switch it under one another
+        with (
+            self.model.networks.evaluating()
+        ):  # once for all the threads, which would otherwise switch it under one another
             list(tqdm(self.share(store, mine), table.kind, len(mine), unit="view", disable=quiet, leave=False, delay=1))
         fabric.barrier()
         return table
@@ -56,17 +58,22 @@ class Store:
     def derived(self, kind: str, views: list[View], heads: tuple[str, ...], compute: Callable[[View], Any]) -> Table:
         """A table that depends on the backbone, the model's whole config and the weights of `heads`."""
         model = self.model
-        state = {key: value for key, value in model.export()["state"].items() if key.startswith(heads)}
-        table = Table(self.cache, kind, [model.backbone.identity(), asdict(model.config), state])
-        return self.fill(table, views, compute, reuse=not model.energy.is_custom)  # a user's cue may have been edited
+        state = {key: value for key, value in model.networks.heads().items() if key.startswith(heads)}
+        table = Table(self.cache, kind, [model.networks.backbone.identity(), asdict(model.config), state])
+        return self.fill(
+            table, views, compute, reuse=not model.networks.energy.is_custom
+        )  # a user's cue may have been edited
 
     def maps(self, views: list[View]) -> Table:
         def compute(view: View) -> list[Tensor]:
             return [
-                feature_map.half() for feature_map in self.model.backbone(view.pixels()[None].to(self.model.device))
+                feature_map.half()
+                for feature_map in self.model.networks.backbone(view.pixels()[None].to(self.model.device))
             ]
 
-        return self.fill(Table(self.cache, "maps", self.model.backbone.identity(), labelled=False), views, compute)
+        return self.fill(
+            Table(self.cache, "maps", self.model.networks.backbone.identity(), labelled=False), views, compute
+        )
 
     def edge_targets(self, views: list[View]) -> Table:
         return self.fill(Table(self.cache, "edge-targets", None), views, edge_target)
@@ -85,13 +92,15 @@ class Store:
 
         def compute(view: View) -> dict[str, Any]:
             own_maps = [feature_map.to(model.device).float() for feature_map in maps[view]]
-            _, scene = next(model.scenes(view.pixels()[None].to(model.device), own_maps))
+            _, scene = next(model.predictor.scenes(view.pixels()[None].to(model.device), own_maps))
             overlap, known = superpixel_overlaps(view, to_numpy(scene.graph.labels))
-            return {"scene": scene.tensors() | {"features": scene.features.half()}, "overlap": overlap, "known": known}
+            return {"scene": scene.tensors(), "overlap": overlap, "known": known}
 
         superpixels = [model.config.superpixel_area, model.config.superpixel_level]
         return self.fill(
-            Table(self.cache, "scenes", [maps.depends_on, model.edges.state_dict(), superpixels]), views, compute
+            Table(self.cache, "scenes", [maps.depends_on, model.networks.contours.state_dict(), superpixels]),
+            views,
+            compute,
         )
 
 

@@ -10,6 +10,7 @@ import timm
 import torch
 import torch.nn.functional as F
 from huggingface_hub import hf_hub_download
+from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from pml_torch.errors import InputError
@@ -30,13 +31,16 @@ def pretrained(name: str, revision: str, folder: str | os.PathLike | None, **opt
     else:
         try:
             file = Path(hf_hub_download(f"timm/{name}", "model.safetensors", revision=revision))
-        except OSError as error:
+        except Exception as error:  # a proxy's refusal is the HTTP client's own error, whichever client that is
             raise InputError(
                 f"cannot download timm/{name} ({type(error).__name__}); offline, "
                 f"set {FOLDER_VARIABLE} to a folder that holds {name}/model.safetensors"
             ) from error
     with torch.random.fork_rng(devices=[]):  # the discarded initial weights must not consume the user's random numbers
-        network = timm.create_model(name, pretrained=True, pretrained_cfg_overlay={"file": str(file)}, **options)
+        try:
+            network = timm.create_model(name, pretrained=True, pretrained_cfg_overlay={"file": str(file)}, **options)
+        except SafetensorError as error:
+            raise InputError(f"{file} is truncated, or is not a safetensors file") from error
     return network.eval().requires_grad_(False)
 
 

@@ -1,4 +1,4 @@
-"""The edge detector."""
+"""The contour detector."""
 
 import torch.nn.functional as F
 from torch import Tensor
@@ -10,11 +10,11 @@ WIDTHS = {32: 64, 16: 64, 8: 48, 4: 32, 2: 16}  # by stride
 DETAIL_STRIDE = 4
 
 
-class EdgeDetector(Decoder):
+class ContourDetector(Decoder):
     def __init__(self, channels: list[int], strides: list[int]) -> None:
         super().__init__(channels, strides, WIDTHS, outputs=2 * 4)  # two channels of 2×2 pixels
 
     def forward(self, maps: list[Tensor]) -> tuple[Tensor, Tensor]:
-        """Edge logits [B, 2, H, W] of the padded image, and the decoder's own map at `DETAIL_STRIDE`."""
+        """Logits [B, 2, H, W] of the padded image, and the decoder's own map at `DETAIL_STRIDE`."""
         folded, inner = self.decode(maps)
-        return F.pixel_shuffle(folded, 2) - 2, inner[DETAIL_STRIDE]  # most pixels are not edges
+        return F.pixel_shuffle(folded, 2) - 2, inner[DETAIL_STRIDE]  # most pixels are on no contour

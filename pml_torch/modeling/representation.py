@@ -2,9 +2,10 @@
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from pml_torch.modeling.decoder import Decoder
+from pml_torch.modeling.pair_classifier import PairClassifier
 
 STRIDE = 4
 WIDTHS = {32: 64, 16: 64, 8: 48, STRIDE: 40}
@@ -26,3 +27,12 @@ class Representation(Decoder):
         axes = torch.linalg.eigh(cells.flatten(0, 1).T.cov()).eigenvectors[:, -KEPT_DIMENSIONS:]
         pixels = F.interpolate((cells @ axes).permute(2, 0, 1)[None], scale_factor=STRIDE, mode="bilinear")
         return pixels[0, :, : size[0], : size[1]].flatten(1).T
+
+
+class Segmenter(nn.Module):
+    """The learned parts of the hierarchy."""
+
+    def __init__(self, channels: list[int], strides: list[int], classifier: str) -> None:
+        super().__init__()
+        self.representation = Representation(channels, strides)
+        self.classifier = PairClassifier(classifier)

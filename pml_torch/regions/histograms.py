@@ -5,22 +5,27 @@ import math
 import torch
 from torch import Tensor
 
-from pml_torch.structures.graph import RegionGraph
-
 COLOUR_BINS = 16
 ORIENTATIONS, MAGNITUDES = 8, 4
 
 
-def colour_histograms(graph: RegionGraph, lab: Tensor) -> Tensor:
+def histogram(labels: Tensor, area: Tensor, bins: Tensor, count: int) -> Tensor:
+    """From each pixel's bin in k histograms, int [k, H, W], to [n, k·count] that sums to 1 for each of n `labels`."""
+    ones, offset = area.new_ones(1).expand(labels.numel()), labels.flatten().long() * count
+    counts = [ones.new_zeros(len(area) * count).index_add_(0, offset + plane.flatten(), ones) for plane in bins]
+    return torch.cat([own.view(len(area), count) for own in counts], 1) / (len(bins) * area[:, None])
+
+
+def colour_histograms(labels: Tensor, area: Tensor, lab: Tensor) -> Tensor:
     unit = torch.cat([lab[:1] / 100, lab[1:] / 128 + 0.5])
-    return graph.histogram((unit * COLOUR_BINS).clamp_(0, COLOUR_BINS - 1).int(), COLOUR_BINS)
+    return histogram(labels, area, (unit * COLOUR_BINS).clamp_(0, COLOUR_BINS - 1).int(), COLOUR_BINS)
 
 
-def texture_histograms(graph: RegionGraph, gradient: Tensor) -> Tensor:
+def texture_histograms(labels: Tensor, area: Tensor, gradient: Tensor) -> Tensor:
     """Joint histograms of the direction and the log size of the lightness `gradient` [xy, H, W]."""
     direction = ((torch.atan2(gradient[1], gradient[0]) / math.pi + 1) * ORIENTATIONS + 0.5).int() % ORIENTATIONS
     magnitude = (gradient.square().sum(0).log1p() * 0.8).clamp_max(MAGNITUDES - 1).int()
-    return graph.histogram((direction * MAGNITUDES + magnitude)[None], ORIENTATIONS * MAGNITUDES)
+    return histogram(labels, area, (direction * MAGNITUDES + magnitude)[None], ORIENTATIONS * MAGNITUDES)
 
 
 def intersection(histograms: Tensor, pairs: Tensor) -> Tensor:

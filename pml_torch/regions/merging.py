@@ -1,121 +1,52 @@
-"""Greedy merging of adjacent regions, and what a sequence of merges implies."""
+"""Greedy merging of adjacent regions by the strength of their boundary, and what a sequence of merges implies."""
 
 import numpy as np
 
-from pml_torch.hierarchy import linkage
-from pml_torch.hierarchy.linkage import Segments
+from pml_torch.regions.contraction import begin, contract, enqueue, is_current
 from pml_torch.runtime import heap
 from pml_torch.runtime.jit import Array, find, kernel
 
 
 @kernel
 def merge(
-    edges: Array, length: Array, strength: Array, area: Array, size_power: float, keep: int, learned: Segments | None
+    edges: Array, length: Array, strength: Array, area: Array, size_power: float, keep: int
 ) -> tuple[Array, Array]:
     """Merge the cheapest adjacent pair until `keep` regions remain.
 
     A pair costs the mean strength of its boundary times its smaller area to the `size_power`. With power 0 the costs
-    never fall, so they are the levels of an ultrametric contour map. With `learned` segments, a pair costs their
-    dissimilarity instead, and the last merges are re-ranked.
+    never fall, so they are the levels of an ultrametric contour map.
 
     Returns the merges [k, 2] as (kept, absorbed) regions, and their costs [k].
     """
-    n = len(area)
-    ends, lengths, totals = edges.ravel().copy(), length.astype(np.float64), strength * length.astype(np.float64)
-    areas = area.astype(np.float64)
-    size_factor = areas**size_power
-    # Half-edge h belongs to region ends[h] and faces ends[h ^ 1]; each region's form a linked list.
-    newest, older = np.full(n, -1), np.empty(len(ends), np.int64)
-    for half in range(len(ends)):
-        older[half], newest[ends[half]] = newest[ends[half]], half
-    facing = np.full(n, -1)
+    graph, queue = begin(edges, length, area), heap.empty(2 * len(edges))  # an edge is queued again as another goes
+    ends, lengths = graph.ends, graph.lengths
+    totals, size_factor = strength * lengths, graph.areas**size_power
 
     def cost(edge: int) -> np.float32:
-        a, b = ends[2 * edge], ends[2 * edge + 1]
-        if learned is not None:
-            return np.float32(linkage.dissimilarity(learned, a, b, edge, lengths[edge], areas))
-        return np.float32(totals[edge] / lengths[edge] * min(size_factor[a], size_factor[b]))
+        smaller = min(size_factor[ends[2 * edge]], size_factor[ends[2 * edge + 1]])
+        return np.float32(totals[edge] / lengths[edge] * smaller)
 
-    if learned is not None:
-        linkage.start(learned)
-    queued = np.empty(len(edges), np.float32)  # the key of each edge's valid entry in the queue
-    queue = heap.empty(3 * len(edges))
     for edge in range(len(edges)):
-        queued[edge] = cost(edge)
-        heap.push(queue, queued[edge], edge)
-    merges, costs, count = np.empty((n, 2), np.int64), np.empty(n), 0
-    while queue[0] and n - count > keep:
-        if queue[0] + len(edges) >= len(queue):  # a merge queues each edge once at most
-            queue = np.concatenate((queue, queue))
+        enqueue(graph, queue, edge, cost(edge))
+    merges, costs, count = np.empty((len(area), 2), np.int64), np.empty(len(area)), 0
+    while queue[0] and len(area) - count > keep:
         key, edge = heap.pop(queue)
-        if lengths[edge] == 0 or key != queued[edge]:
+        if not is_current(graph, key, edge):
             continue
-        if learned is not None:
-            if n - count <= learned.rerank_from:
-                edge = _reranked(learned, edge, queue, queued, ends, lengths, areas)
-        elif cost(edge) > key:  # costs that rose are refreshed only when they surface
-            queued[edge] = cost(edge)
-            heap.push(queue, queued[edge], edge)
+        if cost(edge) > key:  # costs that rose are refreshed only when they surface
+            enqueue(graph, queue, edge, cost(edge))
             continue
-        kept, absorbed = ends[2 * edge], ends[2 * edge + 1]
-        merges[count, 0], merges[count, 1], costs[count] = kept, absorbed, queued[edge]
+        kept = ends[2 * edge]
+        merges[count, 0], merges[count, 1], costs[count] = kept, ends[2 * edge + 1], key
         count += 1
-        if learned is not None:
-            linkage.join(learned, kept, absorbed, lengths[edge], areas)
-        lengths[edge] = 0
-        areas[kept] += areas[absorbed]
-        size_factor[kept] = areas[kept] ** size_power
-
-        joined = -1
-        for region in (kept, absorbed):
-            following = newest[region]
-            while following >= 0:
-                half, following = following, older[following]
-                own, twin = half // 2, facing[ends[half ^ 1]]
-                if lengths[own] == 0:
-                    continue
-                if twin < 0:
-                    ends[half], facing[ends[half ^ 1]] = kept, own
-                    older[half], joined = joined, half
-                    continue
-                totals[twin] += totals[own]
-                lengths[twin] += lengths[own]
-                lengths[own] = 0
-                if learned is not None:
-                    linkage.join_boundaries(learned, twin, own)
-                elif cost(twin) < queued[twin]:
-                    queued[twin] = cost(twin)
-                    heap.push(queue, queued[twin], twin)
-        newest[kept] = joined
-        while joined >= 0:
-            if learned is not None:  # every pair of the new segment may have changed either way
-                queued[joined // 2] = cost(joined // 2)
-                heap.push(queue, queued[joined // 2], joined // 2)
-            facing[ends[joined ^ 1]], joined = -1, older[joined]
+        shared = contract(graph, edge)
+        size_factor[kept] = graph.areas[kept] ** size_power
+        for i in range(shared):
+            twin = graph.doubled[i, 0]
+            totals[twin] += totals[graph.doubled[i, 1]]
+            if cost(twin) < graph.queued[twin]:
+                enqueue(graph, queue, twin, cost(twin))
     return merges[:count], costs[:count]
-
-
-@kernel
-def _reranked(
-    learned: Segments, cheapest: int, queue: Array, queued: Array, ends: Array, lengths: Array, areas: Array
-) -> int:
-    """Of the few cheapest pairs, the one that is best once its silhouette counts too. The others stay queued."""
-    shortlist = [cheapest]
-    while queue[0] and len(shortlist) < learned.rerank_pairs:
-        key, edge = heap.pop(queue)
-        if lengths[edge] > 0 and key == queued[edge] and edge not in shortlist:
-            shortlist.append(edge)
-    best, highest = cheapest, -np.inf
-    for edge in shortlist:
-        a, b, around = ends[2 * edge], ends[2 * edge + 1], np.zeros(len(areas), np.bool_)
-        for half in range(len(ends)):
-            if lengths[half // 2] > 0 and half // 2 != edge and (ends[half] == a or ends[half] == b):
-                around[ends[half ^ 1]] = True
-        merit = linkage.SILHOUETTE_WEIGHT * linkage.silhouette(learned, a, b, around, areas) - queued[edge]
-        if merit > highest:
-            best, highest = edge, merit
-        heap.push(queue, queued[edge], edge)
-    return best
 
 
 @kernel

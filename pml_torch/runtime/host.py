@@ -1,4 +1,4 @@
-"""Running compiled kernels on tensors of any device, alone or on the CPU worker pool."""
+"""Running compiled kernels on tensors of any device, alone or on the CPU's worker threads."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -34,6 +34,15 @@ def to_device(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
     return tensor.to(device)
 
 
+def finite(tensor: Tensor) -> Tensor:
+    """A network's output on the CPU, fit for a kernel: one that met a NaN could loop for ever, deaf to Ctrl-C."""
+    tensor = to_host(tensor)
+    if not np.isfinite(tensor.numpy()).all():
+        raise InputError("the model gave values that are not finite: its weights are damaged, or training diverged")
+    return tensor
+
+
+@torch.compiler.disable
 def run(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call a NumPy function on tensors. The arrays that it returns land on the first tensor's device."""
     device = next(argument.device for argument in arguments if isinstance(argument, Tensor))
@@ -51,17 +60,17 @@ def worker_count(workers: int | None) -> int:
 
 
 @cache
-def _pool(workers: int) -> ThreadPoolExecutor:
+def _threads(workers: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(workers, "pml-kernel")
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)  # a child inherits the pools but not their threads
+    os.register_at_fork(after_in_child=_threads.cache_clear)  # a child inherits the executors but not their threads
 
 
-def pool_map(function: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None) -> list[Result]:
+def map_threads(function: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None) -> list[Result]:
     count = worker_count(workers)
-    return list(map(function, items) if count == 1 else _pool(count).map(function, items))
+    return list(map(function, items) if count == 1 else _threads(count).map(function, items))
 
 
 def map_rows(function: Callable[[slice], Result], rows: int, workers: int | None = None) -> list[Result]:
@@ -70,7 +79,7 @@ def map_rows(function: Callable[[slice], Result], rows: int, workers: int | None
     if count == 1 or rows < 2:
         return [function(slice(0, rows))]
     size = -(-rows // (4 * count))
-    return pool_map(function, [slice(start, start + size) for start in range(0, rows, size)], count)
+    return map_threads(function, [slice(start, start + size) for start in range(0, rows, size)], count)
 
 
 def map_images(function: Callable[..., Result], *columns: Iterable[Any], workers: int | None) -> list[Result]:
@@ -78,4 +87,4 @@ def map_images(function: Callable[..., Result], *columns: Iterable[Any], workers
     rows = list(zip(*columns, strict=True))
     if len(rows) == 1:
         return [function(*rows[0], workers)]
-    return pool_map(lambda row: function(*row, 1), rows, workers)
+    return map_threads(lambda row: function(*row, 1), rows, workers)

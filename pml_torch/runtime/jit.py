@@ -1,8 +1,11 @@
 """The one way that kernels are compiled."""
 
+import hashlib
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -15,10 +18,19 @@ Index = Any  # an integer whose width and sign Numba infers
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a serial function that releases the GIL, so that a thread pool can run many at once."""
-    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    compiled: Any = numba.njit(nogil=True, error_model="numpy")(function)
     with suppress(RuntimeError):  # no writable cache folder: compile in each process instead
         compiled.enable_caching()
+        index = compiled._cache._cache_file
+        index._source_stamp = (index._source_stamp, _sources())
     return compiled
+
+
+@cache
+def _sources() -> bytes:
+    """A hash of every file with kernels. Numba watches a kernel's own file, but compiles its callees into it too."""
+    files = (path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
+    return hashlib.sha256(b"".join(text for text in files if b"@kernel" in text or b"@inline" in text)).digest()
 
 
 def inline(function: Callable[..., Any]) -> Any:

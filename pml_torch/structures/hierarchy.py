@@ -9,10 +9,10 @@ from torch import Tensor
 
 from pml_torch.errors import InputError
 from pml_torch.regions import merging
+from pml_torch.regions.measures import boundaries, extents
 from pml_torch.regions.resampling import resize_labels
 from pml_torch.runtime import host
 from pml_torch.runtime.jit import Array
-from pml_torch.structures.graph import boundaries, extents
 
 LOWEST_LEVEL = 1e-4  # a boundary at level 0 would not show in the UCM
 
@@ -36,7 +36,7 @@ class Hierarchy:
             origin[regions] = labels
             edges, length, _ = boundaries(regions, np.empty((0, *regions.shape), np.float32))
             steps = merging.joining_steps(merges, origin[edges]).astype(np.float32)
-            merges, steps = merging.merge(edges, length, steps, area, 0.0, 1, None)
+            merges, steps = merging.merge(edges, length, steps, area, 0.0, 1)
             return regions, merges, steps.round().astype(np.int64)
 
         regions, merges, steps = host.run(rebuild, resize_labels(labels, size), merges)
@@ -56,7 +56,7 @@ class Hierarchy:
             raise InputError(f"threshold must be from 0 to 1, not {threshold!r}")
         if regions is not None and (not hasattr(regions, "__index__") or regions < 1):
             raise InputError(f"regions must be a whole number of at least 1, not {regions!r}")
-        count = max(0, len(self) - regions) if regions else int((self.levels.double() <= threshold).sum())  # type: ignore[operator]
+        count = max(0, len(self) - regions) if regions else int((host.to_host(self.levels).double() <= threshold).sum())  # type: ignore[operator]
         return host.run(merging.groups, self.merges[:count], len(self))[self.superpixels]
 
     @property

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from pml_torch.errors import InputError
-from pml_torch.inference.candidates import mask_areas, mask_boxes
 from pml_torch.io import native, rle
-from pml_torch.ranking.ordering import select
+from pml_torch.regions.measures import extents
 from pml_torch.runtime import host
-from pml_torch.structures.graph import extents
+from pml_torch.structures.masks import mask_areas, mask_boxes
+from pml_torch.structures.suppression import select
 
 
 @dataclass(eq=False, repr=False)
@@ -26,6 +26,7 @@ class Proposals:
     members: Tensor  # bool [K, n]
     scores: Tensor  # [K], from 0 to 1 and falling: what each is expected to add to the masks before it
     predicted_iou: Tensor  # [K], with the object that each mask fits best
+    features: Tensor | None = None  # [K, D], the backbone's mean over each mask, if it was asked for
     _extents: tuple[Tensor, Tensor] | None = field(default=None, kw_only=True)
 
     def __len__(self) -> int:
@@ -36,7 +37,7 @@ class Proposals:
 
     def __getitem__(self, index: int | slice | Sequence[int] | Tensor) -> "Proposals":
         rows = torch.arange(len(self), device=self.members.device)[index].reshape(-1)
-        return self.with_masks(self.members[rows], self.scores[rows], self.predicted_iou[rows])
+        return self.with_masks(*(column[rows] for column in self._columns()))
 
     def __iter__(self) -> Iterator["Proposals"]:
         return (self[index] for index in range(len(self)))
@@ -49,7 +50,7 @@ class Proposals:
     @property
     def areas(self) -> Tensor:
         """int64 [K], in pixels."""
-        return mask_areas(self.members, self.superpixel_extents()[0]).long()
+        return mask_areas(self.members, self.superpixel_extents()[0])
 
     @property
     def boxes(self) -> Tensor:
@@ -83,9 +84,7 @@ class Proposals:
         return kept[select(kept.members, *self.superpixel_extents(), rank, len(kept), 0.0, max_overlap)[0]]
 
     def to(self, device: torch.device | str) -> "Proposals":
-        return Proposals(
-            *(part.to(device) for part in (self.superpixels, self.members, self.scores, self.predicted_iou))
-        )
+        return Proposals(self.superpixels.to(device), *(column.to(device) for column in self._columns()))
 
     def to_coco(self, image_id: int | str, file_name: str, category_id: int | str = 1) -> list[dict[str, Any]]:
         """COCO results, ready for `json.dump`."""
@@ -136,15 +135,19 @@ class Proposals:
     def load(cls, path: str | os.PathLike) -> "Proposals":
         return cls(*map(torch.from_numpy, native.read(Path(path))))
 
-    def with_masks(self, members: Tensor, scores: Tensor, predicted_iou: Tensor) -> "Proposals":
-        """Other masks over the same superpixels."""
-        return Proposals(self.superpixels, members, scores, predicted_iou, _extents=self.superpixel_extents())
+    def with_masks(self, members: Tensor, *columns: Tensor) -> "Proposals":
+        """Other masks over the same superpixels, with the fields that follow `members`."""
+        return Proposals(self.superpixels, members, *columns, _extents=self.superpixel_extents())
 
     def superpixel_extents(self) -> tuple[Tensor, Tensor]:
         """The superpixels' areas [n] and boxes [n, 4]."""
         if self._extents is None:
             self._extents = host.run(extents, self.superpixels, self.members.shape[1])
         return self._extents
+
+    def _columns(self) -> list[Tensor]:
+        """The fields with a row for each mask."""
+        return [self.members, self.scores, self.predicted_iou, *([] if self.features is None else [self.features])]
 
 
 def check_top_k(top_k: int) -> None:

@@ -26,7 +26,9 @@ class Clicks:
         self.points = (deepest.flip(1) + 0.5) / (2 * cells)  # [R, xy]
         self.cell = deepest[:, 0] // 2 * cells + deepest[:, 1] // 2
         self.area = torch.from_numpy(np.bincount(regions.ravel())) / 4
-        features = F.grid_sample(embedding.float().cpu(), 2 * self.points[None, None] - 1, align_corners=False)[0, :, 0].T
+        features = F.grid_sample(embedding.float().cpu(), 2 * self.points[None, None] - 1, align_corners=False)[
+            0, :, 0
+        ].T
         self.features = F.normalize(features - features.mean(0), dim=1)
         self.novelty, self.claim = torch.full_like(self.area, 2.0), torch.ones_like(self.area)
 

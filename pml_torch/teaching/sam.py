@@ -54,17 +54,16 @@ class Sam:
         """Three masks for each of `points` [P, 2]: as a rule a part, its object and the whole."""
         positive = torch.ones(1, len(points), 1, dtype=torch.int32, device=self.device)
         clicks = points.to(self.device)[None, :, None] * self.side - 0.5
-        return self._decode(maps, *self.network.prompt_encoder(clicks, positive, None, None), several=True)
+        return self._decode(maps, self.network.prompt_encoder(clicks, positive, None, None), several=True)
 
     def in_boxes(self, maps: list[Tensor], boxes: Tensor) -> Answers:
         """One mask for each of `boxes` [P, 4]."""
         corners = boxes.to(self.device)[None] * self.side - 0.5
-        return self._decode(maps, *self.network.prompt_encoder(None, None, corners, None), several=False)
+        return self._decode(maps, self.network.prompt_encoder(None, None, corners, None), several=False)
 
-    def _decode(self, maps: list[Tensor], sparse: Tensor, dense: Tensor, several: bool) -> Answers:
-        logits, confidence, *_ = self.network.mask_decoder(
-            maps[2], self.places, sparse.to(self.dtype), dense.to(self.dtype), several, maps[:2]
-        )
+    def _decode(self, maps: list[Tensor], prompts: tuple[Tensor, Tensor], several: bool) -> Answers:
+        sparse, dense = (embedding.to(self.dtype) for embedding in prompts)
+        logits, confidence, *_ = self.network.mask_decoder(maps[2], self.places, sparse, dense, several, maps[:2])
         return Answers(logits[0].float().cpu(), confidence[0].float().cpu())
 
 

@@ -56,8 +56,8 @@ def label(sam: Sam, pixels: Tensor, boxes: Tensor, most_clicks: int) -> list[Lab
 
     kinds = kinds_of(masks.unflatten(1, (sam.side // CELL, -1)), [one.prompt == "box" for one in found])
     cleaned = (_without_specks(enlarged(one.logits, (height, width)).numpy()) for one in found)
-    rows = zip(cleaned, found, kinds)
-    return [Label(encode(mask), one.confidence, one.prompt, kind) for mask, one, kind in rows if mask.any()]
+    labels = zip(cleaned, found, kinds)
+    return [Label(encode(mask), one.confidence, one.prompt, kind) for mask, one, kind in labels if mask.any()]
 
 
 def _cells(found: list[_Found], side: int) -> Tensor:

@@ -39,7 +39,7 @@ class EdgeCrops(Draws):
     def __init__(self, store: Store, views: list[View], seed: int) -> None:
         super().__init__(views, seed)
         self.maps, self.targets = store.maps(views), store.edge_targets(views)
-        self.strides = store.model.backbone.strides
+        self.strides = store.model.networks.backbone.strides
         self.one_kind = len({view.sample.has_objects for view in views}) == 1
 
     def example(self, view: View, random: np.random.Generator) -> tuple[list[Tensor], Tensor, list[int]]:
@@ -52,7 +52,7 @@ class EdgeStage(GradientStage):
     name = "edges"
 
     def __init__(self, store: Store, views: list[View], settings: Mapping[str, Any]) -> None:
-        detector, crops = store.model.edges, EdgeCrops(store, views, settings["seed"])
+        detector, crops = store.model.networks.contours, EdgeCrops(store, views, settings["seed"])
         super().__init__(store.model, detector, crops, settings)
         if (detector.scales == 1).all():  # not when continuing from trained weights
             spreads = [[feature_map.float().std() for feature_map in crops.maps[view]] for view in views[:16]]
@@ -60,7 +60,7 @@ class EdgeStage(GradientStage):
 
     def loss(self, example: tuple[list[Tensor], Tensor, list[int]]) -> Tensor:
         maps, target, channels = example
-        logits = self.model.edges(maps)[0][0, channels]
+        logits = self.model.networks.contours(maps)[0][0, channels]
         known, target = target >= 0, target.clamp_min(0).expand_as(logits)
         weight = known * (1 + (EDGE_WEIGHT - 1) * target)
         entropy = F.binary_cross_entropy_with_logits(logits, target, weight, reduction="sum") / CROP**2

@@ -32,9 +32,9 @@ class ParametricMinLoss(Stage):
     name = "weights"
 
     def __init__(self, model: Proposer, problems: Sequence[Problem], settings: Mapping[str, Any]) -> None:
-        super().__init__(model, model.energy, settings)
+        super().__init__(model, model.networks.energy, settings)
         self.problems, self.epochs = problems, settings["rounds"]
-        self.weights = self.trained[0]
+        self.weights = torch.nn.Parameter(torch.zeros(len(model.cue_weights), dtype=torch.float64))
         counts, sizes = [], torch.zeros(len(self.weights), dtype=torch.float64)
         for problem in problems:
             counts.append(len(problem["overlap"]))
@@ -50,7 +50,6 @@ class ParametricMinLoss(Stage):
         self.register_buffer("unit", (len(problems) / sizes).nan_to_num(posinf=1.0))
         self.planes: list[list[float]] = []  # each: offset, then slopes
         self.objective, self.lower_bound = np.inf, 0.0
-        self.weights.data.zero_()
 
     def train_dataloader(self) -> DataLoader:
         return DataLoader(range(self.trainer.world_size), batch_size=self.trainer.world_size)  # type: ignore[arg-type]
@@ -71,7 +70,7 @@ class ParametricMinLoss(Stage):
         self.objective, _, self.lambdas = self.evaluate(best, None)
         self.weights.grad = start - best
         self.optimizers().step()  # type: ignore[union-attr]
-        self.weights.data.clamp_(min=0)
+        self.model.networks.energy.weights.data.copy_(self.weights.data.clamp_(min=0))
 
         values = {f"weights/{name}": weight for name, weight in self.model.cue_weights.items()}
         values |= {"pml/objective": self.objective} | ({"pml/lower_bound": self.lower_bound} if self.planes else {})

@@ -7,13 +7,14 @@ import torch
 from lightning.fabric.utilities import move_data_to_device
 from torch import Tensor
 
+from pml_torch.energy.seeding import colour_seeds
 from pml_torch.errors import InputError
 from pml_torch.learning.stages.pml import Problem
 from pml_torch.learning.stages.regions import seed_weights
 from pml_torch.learning.store import Store
 from pml_torch.learning.views import View
 from pml_torch.structures.scene import Scene
-from pml_torch.structures.seeds import Seeds, colour_seeds
+from pml_torch.structures.seeds import Seeds
 
 MOST_OBJECTS = 24  # an image
 COLOUR_FIT = 0.25  # the soft IoU from which a colour seed is taken to mean an object
@@ -24,7 +25,7 @@ class Problems(Sequence[Problem]):
 
     def __init__(self, store: Store, views: list[View]) -> None:
         self.model, self.views, self.scenes = store.model, views, store.scenes(views)
-        self.table = store.derived("problems", views, ("edges", "regions", "energy.cues"), self._build)
+        self.table = store.derived("problems", views, ("contours", "regions", "energy.cues"), self._build)
 
     def __len__(self) -> int:
         return len(self.views)
@@ -38,28 +39,28 @@ class Problems(Sequence[Problem]):
 
     def _build(self, view: View) -> dict[str, Tensor]:
         model, entry = self.model, move_data_to_device(self.scenes[view], self.model.device)
-        scene = model.encoded(Scene.from_tensors(entry["scene"]))
+        scene = model.predictor.encoded(Scene.from_tensors(entry["scene"], model.device))
         area, generator = scene.graph.area, torch.Generator().manual_seed(0)
         shares = (entry["overlap"] / entry["known"].clamp_min(1e-3)).clamp_max(1)
         usable = (shares > 0.5).any(1)
         shares = shares[usable][torch.randperm(int(usable.sum()), generator=generator)[:MOST_OBJECTS]]
 
-        unary = area.new_zeros(len(model.energy.names), 0, len(area))
+        unary = area.new_zeros(len(model.networks.energy.names), 0, len(area))
         if len(shares):
             places = torch.multinomial(seed_weights(shares * area, area).cpu(), 1, generator=generator)[:, 0]
             seeds = Seeds.at(scene, places.to(area.device))
-            unary = model.energy.unary_features(scene, model.believed(scene, seeds))
+            unary = model.networks.energy.unary_features(scene, model.predictor.believed(scene, seeds))
         if len(shares) and model.config.mixture_components:
             colours = colour_seeds(scene, model.config.mixture_components)
             assert colours.colour_odds is not None
             belief = colours.colour_odds.sigmoid()
             shared = (shares * area) @ belief.T
             fit, best = (shared / ((shares @ area)[:, None] + belief @ area - shared)).max(1)
-            unary = torch.cat([unary, model.energy.unary_features(scene, colours[best[fit > COLOUR_FIT]])], 1)
+            unary = torch.cat([unary, model.networks.energy.unary_features(scene, colours[best[fit > COLOUR_FIT]])], 1)
             shares = torch.cat([shares, shares[fit > COLOUR_FIT]])
 
-        pairwise = model.energy.pairwise_features(scene)
-        for name, on_edges, on_nodes in zip(model.energy.names, pairwise, unary):
+        pairwise = model.networks.energy.pairwise_features(scene)
+        for name, on_edges, on_nodes in zip(model.networks.energy.names, pairwise, unary):
             if not ((on_edges >= 0).all() and on_edges.isfinite().all() and on_nodes.isfinite().all()):
                 raise InputError(f"the cue {name} gave a negative pairwise cost, or a value that is not finite")
         graph = {"edges": scene.graph.edges, "area": area, "pairwise": pairwise}

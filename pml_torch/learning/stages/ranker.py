@@ -12,8 +12,9 @@ from torch import Tensor
 from pml_torch.learning.stage import Draws, GradientStage
 from pml_torch.learning.store import Store, Table
 from pml_torch.learning.views import View
-from pml_torch.ranking.learned import area_shares, describe
+from pml_torch.ranking.measures import describe
 from pml_torch.runtime.host import to_numpy
+from pml_torch.structures.masks import area_shares
 from pml_torch.structures.scene import Scene
 
 DRAWN = 384  # candidates a draw
@@ -32,7 +33,7 @@ class CandidateDraws(Draws):
         self.scenes, self.candidates = scenes, candidates
 
     def example(self, view: View, random: np.random.Generator) -> tuple[Tensor, ...]:
-        scene, entry = Scene.from_tensors(self.scenes[view]["scene"]), self.candidates[view]
+        scene, entry = Scene.from_tensors(self.scenes[view]["scene"], torch.device("cpu")), self.candidates[view]
         # Good masks are rare, so they are drawn more often and then weighted back, which keeps the scores calibrated.
         chance = to_numpy(entry["iou"]).astype(np.float64) ** 2 + 0.05
         rows = random.choice(len(chance), DRAWN, p=chance / chance.sum())
@@ -55,8 +56,9 @@ class RankerStage(GradientStage):
 
         def compute(view: View) -> dict[str, Tensor]:
             entry = move_data_to_device(scenes[view], model.device)
-            scene = model.encoded(Scene.from_tensors(entry["scene"]))
-            seeds, (members,) = model.candidates(scene)
+            scene = model.predictor.encoded(Scene.from_tensors(entry["scene"], model.device))
+            seeds = model.predictor.seeds(scene)
+            (members,) = model.predictor.masks(scene, seeds)
             return {
                 "members": torch.from_numpy(np.packbits(to_numpy(members), axis=1)),
                 "measures": describe(scene, seeds, [members])[1][0].half(),
@@ -65,13 +67,15 @@ class RankerStage(GradientStage):
                 .clamp(0, 1),
             }
 
-        candidates = store.derived("candidates", views, ("edges", "regions", "energy"), compute)
+        candidates = store.derived("candidates", views, ("contours", "regions", "energy"), compute)
         views = [view for view in views if len(candidates[view]["iou"])]
-        super().__init__(model, model.ranker, CandidateDraws(scenes, candidates, views, settings["seed"]), settings)
+        super().__init__(
+            model, model.networks.ranker, CandidateDraws(scenes, candidates, views, settings["seed"]), settings
+        )
 
     def loss(self, example: tuple[Tensor, ...]) -> Tensor:
         features, shares, measures, iou, weight = example
         # Half of a large object has a fair IoU and finds nothing, so masks are ranked by what AR would give them.
         targets = torch.stack([((iou - 0.4) / 0.6).clamp_min(0), iou], 1)
-        logits = self.model.ranker(features, shares, measures)
+        logits = self.model.networks.ranker(features, shares, measures)
         return F.binary_cross_entropy_with_logits(logits, targets, weight[:, None])

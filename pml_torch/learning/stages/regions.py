@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pml_torch.energy import learned
 from pml_torch.learning.stage import Draws, GradientStage
 from pml_torch.learning.store import Store, Table
 from pml_torch.learning.views import View
@@ -60,7 +61,7 @@ class PromptDraws(Draws):
             np.resize(random.permutation(count), min(MOST_PROMPTS, 3 * count + 1) if count else 0)
         )
         scene, generator = (
-            Scene.from_tensors(entry["scene"]),
+            Scene.from_tensors(entry["scene"], torch.device("cpu")),
             torch.Generator().manual_seed(int(random.integers(2**31))),
         )
         seeds = simulate_prompts(scene, entry["overlap"][objects], entry["known"], generator)
@@ -71,16 +72,16 @@ class RegionStage(GradientStage):
     name = "regions"
 
     def __init__(self, store: Store, views: list[View], settings: Mapping[str, Any]) -> None:
-        assert store.model.regions is not None
+        assert store.model.networks.regions is not None
         scenes = store.scenes(views)
         draws = PromptDraws(scenes, [view for view in views if len(scenes[view]["overlap"])], settings["seed"])
-        super().__init__(store.model, store.model.regions, draws, settings)
+        super().__init__(store.model, store.model.networks.regions, draws, settings)
 
     def loss(self, example: dict[str, Any]) -> Tensor:
-        assert self.model.regions is not None
-        scene = self.model.encoded(Scene.from_tensors(example["scene"]))
+        assert self.model.networks.regions is not None
+        scene = self.model.predictor.encoded(Scene.from_tensors(example["scene"], self.device))
         overlap, known = example["overlap"], example["known"]
-        logits = self.model.regions(scene, Seeds(**example["seeds"]), self.model.workers)
+        logits = learned.beliefs(self.model.networks.regions, scene, Seeds(**example["seeds"]), self.model.workers)
         masks = _mask_loss(logits, overlap[example["objects"]], known).sum(1) / (MOST_PROMPTS / 2)
         return (masks.mean() + masks[-1]) / 2 + 0.5 * _local_loss(scene, overlap, known)
 

@@ -22,7 +22,7 @@ BOUNDARY_WEIGHT, BOUNDARY_BAND = 6.0, 4
 class SegmentCrops(Draws):
     def __init__(self, store: Store, views: list[View], seed: int) -> None:
         super().__init__(views, seed)
-        self.maps, self.strides = store.maps(views), store.model.backbone.strides
+        self.maps, self.strides = store.maps(views), store.model.networks.backbone.strides
         self.partitions = store.partitions(views)
 
     def example(self, view: View, random: np.random.Generator) -> tuple[list[Tensor], Tensor, Tensor, Tensor]:
@@ -48,15 +48,15 @@ class RepresentationStage(GradientStage):
     name = "representation"
 
     def __init__(self, store: Store, views: list[View], settings: Mapping[str, Any]) -> None:
-        assert store.model.segmenter is not None
-        head = store.model.segmenter.representation
+        assert store.model.networks.segmenter is not None
+        head = store.model.networks.segmenter.representation
         super().__init__(store.model, head, SegmentCrops(store, views, settings["seed"]), settings)
-        head.scales.copy_(store.model.edges.scales)
+        head.scales.copy_(store.model.networks.contours.scales)
 
     def loss(self, example: tuple[list[Tensor], Tensor, Tensor, Tensor]) -> Tensor:
-        assert self.model.segmenter is not None
+        assert self.model.networks.segmenter is not None
         maps, places, classes, weight = example
-        cells = self.model.segmenter.representation(maps)
+        cells = self.model.networks.segmenter.representation(maps)
         grid = 2 * places / (STRIDE * places.new_tensor(cells.shape[:1:-1])) - 1
         vectors = F.grid_sample(cells, grid[None, None], padding_mode="border", align_corners=False)[0, :, 0].T
         # Each segment is a class. Its weights are its mean vector: a stored table would see each too seldom to settle.

@@ -57,17 +57,17 @@ class SymmetryStage(GradientStage):
         model, scenes = store.model, store.scenes(views)
 
         def compute(view: View) -> list[Tensor]:
-            discs = Discs.of(Scene.from_tensors(scenes[view]["scene"]).to(model.device))
+            discs = Discs.of(Scene.from_tensors(scenes[view]["scene"], model.device))
             masks = [view.warp(decode(mask)) for mask in view.sample.truth().objects]
             positive, touching = pair_labels(to_numpy(discs.labels), to_numpy(discs.pairs), masks)
             weight = np.where(positive, POSITIVE_WEIGHT, np.where(touching, 1, BACKGROUND_WEIGHT))
             return [discs.features, torch.tensor(positive).float(), torch.tensor(weight).float()]
 
-        draws = PairDraws(store.derived("discs", views, ("edges",), compute), views, settings["seed"])
-        super().__init__(model, model.energy.cues["symmetry"], draws, settings)
+        draws = PairDraws(store.derived("discs", views, ("contours",), compute), views, settings["seed"])
+        super().__init__(model, model.networks.energy.cues["symmetry"], draws, settings)
 
     def loss(self, example: list[Tensor]) -> Tensor:
         features, positive, weight = example
-        cue = self.model.energy.cues["symmetry"]
+        cue = self.model.networks.energy.cues["symmetry"]
         assert isinstance(cue, Symmetry)
         return F.binary_cross_entropy_with_logits(cue.affinity(features)[:, 0], positive, weight)

@@ -36,7 +36,7 @@ def training_boxes(view: View) -> Tensor:
 
 
 def fit_vgg(store: Store, views: list[View]) -> None:
-    model, ranker = store.model, store.model.vgg
+    model, ranker = store.model, store.model.networks.vgg
     assert ranker is not None
     for row, variant in enumerate(VARIANTS):
 

@@ -3,9 +3,9 @@
 import numpy as np
 from torch import Tensor
 
-from pml_torch.inference.candidates import mask_boxes
 from pml_torch.runtime import heap, host
 from pml_torch.runtime.jit import Array, kernel
+from pml_torch.structures.masks import mask_boxes
 
 
 def select(

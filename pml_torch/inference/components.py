@@ -1,4 +1,4 @@
-"""From nested cuts to candidate masks (section 7 of the paper). A mask is a row of superpixel memberships."""
+"""From nested cuts to candidate masks (section 7 of the paper)."""
 
 import numpy as np
 import torch
@@ -9,7 +9,6 @@ from pml_torch.runtime.jit import Array, find, kernel
 from pml_torch.structures.graph import RegionGraph
 
 COMPONENTS = 2
-LARGEST_SHARE = 0.98  # of the image: anything larger is an artefact of a large |λ|
 
 
 def from_cuts(
@@ -27,7 +26,7 @@ def from_cuts(
 
         return np.concatenate(host.map_rows(some, len(thresholds), workers))
 
-    return host.run(extract, *graph.neighbours[:2], graph.area, thresholds, pinned)
+    return host.run(extract, graph.adjacency.first, graph.adjacency.neighbour, graph.area, thresholds, pinned)
 
 
 def nested_cuts(thresholds: Tensor, area: Tensor, area_step: float) -> Tensor:
@@ -36,46 +35,6 @@ def nested_cuts(thresholds: Tensor, area: Tensor, area_step: float) -> Tensor:
     reached = levels > -torch.inf
     levels = levels[reached]
     return thresholds >= levels[host.run(_lasting_cuts, levels, area[order[reached]], area_step)][:, None]
-
-
-def distinct(members: Tensor, area: Tensor, largest_share: float = LARGEST_SHARE) -> Tensor:
-    """The indices of the masks that are not empty, near-whole or a repeat of an earlier one."""
-
-    def pick(members: Array, area: Array) -> Array:
-        packed = np.packbits(members, axis=1)
-        first = np.sort(np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_index=True)[1])
-        sizes = _areas(members, area)[first]
-        return first[(sizes > 0) & (sizes <= largest_share * area.sum(dtype=np.float64))]
-
-    return host.run(pick, members, area.float())
-
-
-def mask_areas(members: Tensor, area: Tensor) -> Tensor:
-    """float64 [C]."""
-    return host.run(_areas, members, area.float())
-
-
-def mask_boxes(members: Tensor, boxes: Tensor) -> Tensor:
-    """[C, 4] from the superpixels' `boxes` [n, 4]; zeros for an empty mask."""
-    return host.run(_boxes, members, boxes.float())
-
-
-def boundary_sums(members: Tensor, graph: RegionGraph, values: Tensor, workers: int | None = None) -> Tensor:
-    """[C, k]: the sums of `values` [m, k] over the edges that leave each mask."""
-
-    def total(members: Array, first: Array, neighbour: Array, values: Array) -> Array:
-        parts = host.map_rows(
-            lambda rows: _boundary_sums(members[rows], first, neighbour, values), len(members), workers
-        )
-        return np.concatenate(parts)
-
-    first, neighbour, edge = graph.neighbours
-    return host.run(total, members, first, neighbour, values[edge])
-
-
-def touching(members: Tensor, labels: Tensor) -> Tensor:
-    """bool [C]: which masks hold any of `labels`."""
-    return members[:, torch.unique(labels).long()].any(1)
 
 
 @kernel
@@ -143,44 +102,3 @@ def _components(
                     found[count, order[k]] = True
                 count += 1
     return found[:count]
-
-
-@kernel
-def _areas(members: Array, area: Array) -> Array:
-    result, pixels = np.empty(len(members)), area.astype(np.int32)
-    for row in range(len(members)):
-        total = 0
-        for p in range(len(area)):
-            total += members[row, p] * pixels[p]
-        result[row] = total
-    return result
-
-
-@kernel
-def _boxes(members: Array, boxes: Array) -> Array:
-    # As maxima of products of integers, which vectorise: the near sides are measured back from `far`.
-    far, sides = np.int32(boxes.max() if len(boxes) else 0), np.empty((4, len(boxes)), np.int32)
-    for p in range(len(boxes)):
-        for k in range(4):
-            sides[k, p] = (boxes[p, k] if k >= 2 else far - boxes[p, k]) * (boxes[p, 2] > 0)
-    result = np.zeros((len(members), 4), np.float32)
-    for row in range(len(members)):
-        for k in range(4):
-            most = np.int32(0)
-            for p in range(len(boxes)):
-                most = max(most, np.int32(members[row, p] * sides[k, p]))
-            result[row, k] = most if k >= 2 or most == 0 else far - most
-    return result
-
-
-@kernel
-def _boundary_sums(members: Array, first: Array, neighbour: Array, values: Array) -> Array:
-    result = np.zeros((len(members), values.shape[1]), np.float32)
-    for row in range(len(members)):
-        for p in range(members.shape[1]):
-            if members[row, p]:
-                for slot in range(first[p], first[p + 1]):
-                    if not members[row, neighbour[slot]]:
-                        for k in range(values.shape[1]):
-                            result[row, k] += values[slot, k]
-    return result

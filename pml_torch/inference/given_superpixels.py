@@ -18,7 +18,7 @@ from pml_torch.runtime.host import to_numpy
 MOST_SUPERPIXELS = 8000
 
 
-@dataclass
+@dataclass(frozen=True)
 class GivenSuperpixels:
     labels: Tensor  # int32 [H, W], from 0
     working: Tensor  # int32 [h, w], renumbered, since small ones may vanish at the working size

@@ -1,4 +1,4 @@
-"""Shortest paths over the region graph."""
+"""Shortest paths over a scene's graph, where crossing an object's outline costs about 1."""
 
 import numpy as np
 import torch
@@ -7,34 +7,42 @@ from torch import Tensor
 from pml_torch.runtime import heap, host
 from pml_torch.runtime.jit import Array, kernel
 from pml_torch.structures.graph import RegionGraph
+from pml_torch.structures.scene import Scene
 
+STEP_COST = 0.02  # of crossing any boundary, so that distance also grows inside an object
 HORIZON = 4.0  # searches stop at this distance, which is about four object outlines
 
 
-def distances(graph: RegionGraph, cost: Tensor, sources: Tensor, workers: int | None = None) -> Tensor:
+def distances(scene: Scene, sources: Tensor, workers: int | None = None) -> Tensor:
     """[2, S, n]: the distance from the nearest of `sources` bool [S, n], and the dearest step on that path."""
 
     def search(part: RegionGraph, cost: Tensor, sources: Tensor, workers: int | None) -> Array:
-        first, neighbour, edge = part.neighbours
+        _, first, neighbour, edge = part.adjacency
         arrays = [tensor.numpy() for tensor in (first, neighbour, cost[edge])]
         parts = host.map_rows(lambda rows: _distances(*arrays, sources.numpy()[rows]), len(sources), workers)
         return np.concatenate(parts, axis=1)
 
-    found = host.map_images(search, graph.parts, graph.split_pairs(cost), graph.split_nodes(sources), workers=workers)
-    return host.to_device(np.concatenate(found, axis=2), cost.device)
+    graph = scene.graph
+    found = host.map_images(search, graph.parts, _costs(scene), graph.split_nodes(sources), workers=workers)
+    return host.to_device(np.concatenate(found, axis=2), sources.device)
 
 
-def farthest_points(
-    graph: RegionGraph, cost: Tensor, weight: Tensor, count: int, reach: float, workers: int | None = None
-) -> Tensor:
+def farthest_points(scene: Scene, weight: Tensor, count: int, reach: float, workers: int | None = None) -> Tensor:
     """int64 [images, count]: each has the largest `weight` × distance, up to `reach`, from those before it."""
 
     def pick(part: RegionGraph, cost: Tensor, weight: Tensor, _: int | None) -> Tensor:
-        first, neighbour, edge = part.neighbours
-        return host.run(_farthest_points, first, neighbour, cost[edge], weight, min(count, len(part)), reach)
+        first, neighbour, edge = part.adjacency[1:]
+        return host.run(
+            _farthest_points, first, neighbour, cost[edge], host.finite(weight), min(count, len(part)), reach
+        )
 
-    found = host.map_images(pick, graph.parts, graph.split_pairs(cost), graph.split_nodes(weight), workers=workers)
-    return host.to_device(torch.stack(found), cost.device)
+    graph = scene.graph
+    found = host.map_images(pick, graph.parts, _costs(scene), graph.split_nodes(weight), workers=workers)
+    return host.to_device(torch.stack(found), weight.device)
+
+
+def _costs(scene: Scene) -> list[Tensor]:
+    return list(map(host.finite, scene.graph.split_pairs(STEP_COST + scene.apart)))
 
 
 @kernel

@@ -1,0 +1,27 @@
+"""Small networks, and what the larger ones share."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+def mlp(*widths: int) -> nn.Sequential:
+    layers = [layer for pair in zip(widths, widths[1:]) for layer in (nn.Linear(*pair), nn.ReLU(inplace=True))]
+    return nn.Sequential(*layers[:-1])
+
+
+def disc_affinity(features: int) -> nn.Sequential:
+    """The logit of "two maximal discs of one symmetric part". With plain ReLUs it can level off below any use."""
+    return nn.Sequential(nn.Linear(features, 24), nn.LeakyReLU(0.2), nn.Linear(24, 1))
+
+
+class Projection(nn.Linear):
+    """In training it drops whole input channels: neighbours would make up for noise that differs between them."""
+
+    def __init__(self, channels: int, width: int, dropout: float) -> None:
+        super().__init__(channels, width)
+        self.dropout = dropout
+
+    def forward(self, features: Tensor) -> Tensor:
+        kept = F.dropout(torch.ones_like(self.weight[0]), self.dropout, self.training)
+        return F.linear(features, self.weight * kept, self.bias)

@@ -1,0 +1,115 @@
+"""What the learned ranker is told of each mask: its shape, its outline, and how it agrees with the seeds."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from pml_torch.modeling.ranker import MEASURES
+from pml_torch.runtime import host
+from pml_torch.structures.graph import RegionGraph
+from pml_torch.structures.masks import area_shares, boundary_sums, mask_boxes
+from pml_torch.structures.scene import Scene
+from pml_torch.structures.seeds import Seeds
+
+Columns = dict[str, Tensor]  # each [B, C], scaled to about unit size
+
+
+def describe(scene: Scene, seeds: Seeds, masks: list[Tensor], workers: int | None = None) -> tuple[Tensor, Tensor]:
+    """`area_shares` [B, C, n], and the measures [B, C, MEASURES]; those of a missing region network are 0.
+
+    `masks` holds each image's memberships, on the CPU. The rows past an image's own count are padding, and not finite.
+    """
+    graph, along = scene.graph, _along_boundaries(scene)
+    on_edges = torch.stack([*along.values()], 1)
+
+    def trace(part: RegionGraph, members: Tensor, on_edges: Tensor, workers: int | None) -> Tensor:
+        return torch.cat([boundary_sums(members, part, on_edges, workers), mask_boxes(members, part.boxes)], 1)
+
+    traces = host.map_images(trace, graph.parts, masks, graph.split_pairs(on_edges), workers=workers)
+    members, traced = (
+        host.to_device(pad_sequence(rows, batch_first=True), on_edges.device) for rows in (masks, traces)
+    )
+    outline, boxes = traced.permute(2, 0, 1).split([len(along), 4])
+    shares, area = area_shares(members, graph.tables(graph.area))
+
+    # One product with the shares gives every sum and mean over a mask's superpixels.
+    summed = torch.cat(
+        [graph.border[:, None], torch.ones_like(graph.area)[:, None], graph.adjacency.node_sums(on_edges)], 1
+    )
+    averaged = _of_superpixels(scene)
+    table = torch.cat([summed / graph.area[:, None], *(values[:, None] for values in averaged.values())], 1)
+    sums, means = (shares @ graph.tables(table)).permute(2, 0, 1).split([summed.shape[1], len(averaged)])
+    frame, parts, inner = sums[0] * area, sums[1] * area, (sums[2:] * area - outline).clamp_min(0)
+
+    columns = _shape(area, boxes, outline[0] + frame, frame, parts, graph.size)
+    columns |= _contours(dict(zip(along, outline)), dict(zip(along, inner)))
+    if seeds.belief is not None:
+        columns |= dict(zip(averaged, means))
+        columns |= _agreement(scene, seeds, graph.by_image(seeds.belief.sigmoid()), members, shares, area)
+    return shares, F.pad(torch.stack([*columns.values()], 2), (0, MEASURES - len(columns)))
+
+
+def _along_boundaries(scene: Scene) -> dict[str, Tensor]:
+    """Sums [m] along each pair's boundary."""
+    (contour, outline), apart = scene.graph.strength.T, scene.apart
+    means = {"length": torch.ones_like(apart), "contour": contour, "outline": outline, "ucm": scene.ucm.sqrt()}
+    means |= {"apart": apart, "√apart": apart.sqrt()}
+    return {name: values * scene.graph.length for name, values in means.items()}
+
+
+def _of_superpixels(scene: Scene) -> dict[str, Tensor]:
+    """Values [n] that are averaged over each mask."""
+    if scene.encoding is None:
+        return {}
+    objectness = scene.encoding.objectness
+    return {
+        "objectness logit": objectness / 3,
+        "objectness": 3 * objectness.sigmoid(),
+        "share": scene.encoding.share + 2,
+    }
+
+
+def _shape(
+    area: Tensor, boxes: Tensor, perimeter: Tensor, frame: Tensor, parts: Tensor, size: tuple[int, int]
+) -> Columns:
+    left, top, right, bottom = boxes
+    return {
+        "size": area.log() / 2 - 4,
+        "share of the image": (area / (size[0] * size[1])).sqrt() * 2,
+        "aspect": ((right - left) / (bottom - top)).log(),
+        "share of its box": 3 * area / ((right - left) * (bottom - top)) - 1.5,
+        "perimeter for its area": (perimeter / area.sqrt()).log() * 2 - 3.5,
+        "perimeter for its box": (perimeter / (right - left + bottom - top)).log() * 3 - 2.5,
+        "on the frame": 4 * frame / perimeter,
+        "superpixels": parts.log() / 2 - 1,
+    }
+
+
+def _contours(around: Columns, within: Columns) -> Columns:
+    """From sums along a mask's outline and along the boundaries inside it."""
+    columns = {f"{name} around": 4 * around[name] / (around["length"] + 1e-3) - 2 for name in [*around][1:]}
+    return columns | {
+        f"{name} within": 4 * within[name] / (within["length"] + 1) for name in ("contour", "outline", "apart")
+    }
+
+
+def _agreement(scene: Scene, seeds: Seeds, belief: Tensor, members: Tensor, shares: Tensor, area: Tensor) -> Columns:
+    """How each mask matches the soft masks `belief` [B, S, n]: the nearest one, and those of the seeds on it."""
+    own_area = scene.graph.tables(scene.graph.area)[:, None]
+    precision, believed = shares @ belief.mT, (belief * own_area).sum(2)
+    shared = precision * area[..., None]
+    iou = shared.div_(area[..., None] + believed[:, None] - shared)
+    best, nearest = iou.max(2)
+    certainty = (belief.square() * own_area).sum(2) / (believed + 1e-6)
+    on_mask = members.gather(2, seeds.anchor(scene).argmax(2)[:, None].expand_as(iou)).view(torch.uint8).float()
+    votes = on_mask.sum(2)
+    return {
+        "IoU with the nearest": 6 * best - 3,
+        "share inside the nearest": 4 * precision.gather(2, nearest[..., None])[..., 0] - 2,
+        "size against the nearest": (area / (believed.gather(1, nearest) + 1)).log().clamp(-2, 2) * 2,
+        "certainty of the nearest": 6 * certainty.gather(1, nearest) - 4,
+        "mean IoU with its own seeds": 4 * on_mask.mul_(iou).sum(2) / votes.clamp_min(1) - 2,
+        "seeds on it": votes.log1p() - 1,
+        "seeds that agree": iou.gt_(0.5).sum(2).log1p() - 1,
+    }

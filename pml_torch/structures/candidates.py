@@ -1,0 +1,44 @@
+"""A tile's masks, scored but not yet in order."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pml_torch.structures.graph import RegionGraph
+from pml_torch.structures.scene import Scene
+from pml_torch.structures.tile import Tile
+
+
+class Scores(NamedTuple):
+    """What a ranker says of C masks, on the CPU."""
+
+    quality: Tensor  # [C] from 0 to 1, which they are ranked by
+    iou: Tensor  # [C], predicted
+
+    def take(self, rows: Tensor) -> "Scores":
+        return Scores(*(column[rows] for column in self))
+
+    @staticmethod
+    def cat(parts: list["Scores"]) -> "Scores":
+        return Scores(*map(torch.cat, zip(*parts)))
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    tile: Tile
+    scene: Scene  # of the batch that the tile was worked in
+    index: int  # the tile's place in that batch
+    members: Tensor  # bool [C, n], over the tile's own superpixels, on the CPU
+    scores: Scores
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def __getitem__(self, rows: Tensor) -> "Candidates":
+        return replace(self, members=self.members[rows], scores=self.scores.take(rows))
+
+    @property
+    def graph(self) -> RegionGraph:
+        return self.scene.graph.parts[self.index]
