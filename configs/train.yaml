@@ -15,6 +15,12 @@ held_out: 0.2
 cache: ~/.cache/pml-torch
 backbone_dir: null
 
+channels: null
+plane: null
+project: null
+
+data: {taught: null, taught_weight: 1}
+
 edges: {steps: 2000, batch: 4, rate: 3e-3, decay: 0.05, scales: [1, -0.6]}
 regions: {steps: 3000, batch: 4, rate: 3e-3, decay: 0.1, scales: [1, -0.6, -0.85]}
 representation: {steps: 1200, batch: 4, rate: 3e-3, decay: 0.1, scales: [1, -0.6]}

@@ -5,8 +5,9 @@ import pytest
 from conftest import SHARED, needs_shared
 from PIL import Image
 
-from pml_torch.data import coco, splits, voc
+from pml_torch.data import coco, voc
 from pml_torch.data.sample import decode, encode
+from pml_torch.data.sets import DataSet
 from pml_torch.learning.survey import Survey
 
 LABELS = np.array([[0, 1, 1, 0], [0, 0, 2, 2], [0, 0, 2, 2]], np.uint8)
@@ -42,13 +43,13 @@ def test_voc_is_downloaded_only_if_absent(tmp_path, monkeypatch):
 
     monkeypatch.setattr("torchvision.datasets.VOCSegmentation", download)
     for _ in range(2):
-        splits.fetch({"kind": "voc", "root": tmp_path, "download": True})
+        DataSet(kind="voc", root=tmp_path, download=True).fetch()
     assert calls == ["2012"]
 
 
 @needs_shared
 def test_the_public_sets_load():
-    train, val = splits.load({"kind": "all", "root": SHARED / "data"})
+    train, val = DataSet(kind="all", root=SHARED / "data").samples()
     assert len(train) == 311 + 209 + 200 and sum(len(sample.truth().objects) for sample in val) == 428
     assert len(train[-1].truth().partitions) >= 4
 

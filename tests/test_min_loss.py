@@ -8,6 +8,7 @@ from lightning import Trainer
 from scipy.optimize import linprog
 
 from pml_torch import InputError, parametric_min_loss
+from pml_torch.learning.settings import LearnerSettings
 from pml_torch.learning.stages.pml import FIRST_LAMBDA, ParametricMinLoss
 
 NODES, CUES, C = 6, 3, 10.0
@@ -54,7 +55,9 @@ class Weights(torch.nn.Module):
 
 
 def learn(problems, **settings):
-    learner = ParametricMinLoss(Weights(), problems, {"C": C, **settings})
+    learner = ParametricMinLoss(
+        Weights(), problems, LearnerSettings(**{"C": C, "scales": [1], "tolerance": 1e-3} | settings)
+    )
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     Trainer(accelerator="cpu", max_epochs=learner.epochs, **quiet).fit(learner)
     assert (learner.weights >= 0).all()

@@ -1,170 +1,237 @@
+import os
+import resource
 import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import tifffile
 import torch
 from conftest import ROOT, script
+from filelock import FileLock
 from PIL import Image
 from scipy.io import savemat
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import pml_torch
+from pml_torch import checkpoint
 from pml_torch.cli.main import main
 from pml_torch.learning.stages.regions import RegionStage
 
+SHAPES = "shapes (é)"
+NO_STAGES = ["edges.steps=0", "regions.steps=0", "learner.rounds=0", "ranker.steps=0", "val_images=0"]
+
 
 def settings(folder, out):
-    small = (
-        "data=shapes model=fast data.train_images=8 data.val_images=2 edges.steps=20 regions.steps=100 ranker.steps=20"
-    )
-    paths = [f"data.root={folder}/shapes (é)", f"cache={folder}/cache", f"out={folder / out}"]
-    return [*small.split(), "learner.rounds=2", "trainer.accelerator=cpu", *paths]
+    data = "data=shapes model=fast data.train_images=8 data.val_images=2 trainer.accelerator=cpu"
+    steps = "edges.steps=10 regions.steps=54 ranker.steps=10 learner.rounds=2 learner.steps=8"
+    return [
+        *data.split(),
+        *steps.split(),
+        f"data.root={folder / SHAPES}",
+        f"cache={folder}/cache",
+        f"out={folder / out}",
+    ]
+
+
+def train(*overrides):
+    return main(["train", *map(str, overrides)])
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("training")
-    assert main(["train", *settings(folder, "one")]) == 0
+    assert train(*settings(folder, "one"), f"cache={folder}/first cache") == 0
+    shutil.copytree(folder / "first cache", folder / "cache")
     return folder
 
 
 def state(run):
-    return torch.load(run / "model.pt", weights_only=True)["state"]
+    return checkpoint.read(run)["state"]
+
+
+def events(run):
+    return EventAccumulator(str(run / "tensorboard")).Reload()
+
+
+def files(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def assert_same_model(folder, run, rtol=1e-4, atol=1e-6):
+    torch.testing.assert_close(state(folder / run), state(folder / "one"), rtol=rtol, atol=atol)
 
 
 def test_a_run_learns_and_logs(folder):
-    events = EventAccumulator(str(folder / "one/tensorboard")).Reload()
-    assert events.Scalars("val/ABO@100")[-1].value > 0.5
-    first, second = (event.value for event in events.Scalars("pml/objective"))
-    assert second <= first and events.Histograms("pml/lambda") and events.Tags()["images"]
+    log = events(folder / "one")
+    assert log.Scalars("val/ABO@100")[-1].value > 0.5
+    assert log.Histograms("pml/lambda") and log.Tags()["images"]
     weights = pml_torch.load(folder / "one/model.pt").cue_weights
     assert weights == pml_torch.load(folder / "one/checkpoints/ranker.ckpt").cue_weights
-    assert events.Scalars("weights/same_object")[-1].value == pytest.approx(weights["same_object"])
+    assert 0 < log.Scalars("weights/same_object")[-1].value == pytest.approx(weights["same_object"])
 
 
-def test_a_new_run_never_overwrites_an_old_one(folder, capsys):
-    assert main(["train", *settings(folder, "one")]) == 1
-    assert "already holds a run" in capsys.readouterr().err
+def test_the_cue_weights_halve_the_loss_of_an_energy_that_knows_nothing(folder):
+    hinges = [
+        pml_torch.parametric_min_loss(one["edges"], 0 * one["pairwise"][0], 0 * overlap, one["area"], overlap)
+        for one in (torch.load(path, weights_only=True) for path in folder.glob("first cache/problems/*.pt"))
+        for overlap in one["overlap"]
+    ]
+    assert events(folder / "one").Scalars("pml/objective")[-1].value < 0.5 * 1000 * np.mean(hinges)
 
 
-def test_a_run_interrupted_inside_a_stage_resumes_to_the_same_model(folder, monkeypatch):
-    step = RegionStage.training_step
+def test_a_stage_takes_exactly_its_steps(folder):
+    assert torch.load(folder / "one/checkpoints/regions.ckpt", weights_only=True)["global_step"] == 54
+
+
+def test_no_checkpoint_offers_an_untrained_hierarchy(folder):
+    for name in ("edges", "regions", "weights", "ranker"):
+        content = checkpoint.read(folder / f"one/checkpoints/{name}.ckpt")
+        assert content["config"]["hierarchy"] is None and not any("segmenter" in key for key in content["state"])
+
+
+def test_a_run_that_refuses_changes_nothing(folder, capsys):
+    (folder / "bad/train/images").mkdir(parents=True)
+    before, names = files(folder / "one"), set(folder.iterdir())
+    for out, overrides, message in [
+        ("one", [], "already holds a run"),
+        ("one/model.pt", [], "is a file"),
+        ("new", ["init=default"], "other backbones"),
+        ("new", ["model.cues=[colur]"], "unknown cue"),
+    ]:
+        assert train(*settings(folder, out), *overrides) == 1
+        assert message in capsys.readouterr().err
+    assert train("data=folder", "model=fast", f"data.root={folder}/bad", f"out={folder}/new") == 1
+    with FileLock(folder / "one/.lock"):
+        assert train(f"resume={folder}/one") == 1
+    assert "another run is training" in capsys.readouterr().err
+    assert files(folder / "one") == before and set(folder.iterdir()) == names
+
+
+def test_an_interrupted_and_damaged_run_resumes_from_elsewhere_to_the_same_model(folder, monkeypatch, capsys):
+    step, steps = RegionStage.training_step, []
 
     def failing_step(stage, batch):
-        if stage.global_step == 55:  # five steps past a checkpoint
+        steps.append(stage.global_step)
+        if steps == list(range(53)):  # just past a checkpoint
             raise OSError("power cut")
         return step(stage, batch)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(RegionStage, "training_step", failing_step)
-        assert main(["train", *settings(folder, "resumed")]) == 1
-    assert main(["train", f"resume={folder / 'resumed'}"]) == 0
-    torch.testing.assert_close(state(folder / "resumed"), state(folder / "one"), rtol=0, atol=0)
+    monkeypatch.setattr(RegionStage, "training_step", failing_step)
+    monkeypatch.chdir(folder)
+    shutil.copytree("cache", "damaged")
+    assert train(*settings(folder, ""), f"data.root={SHAPES}", "cache=damaged", "out=resumed") == 1
+
+    (folder / "resumed/checkpoints/edges.ckpt").write_bytes(b"")
+    empty, cut, changed = sorted(folder.glob("damaged/maps/*.pt"))[:3]
+    empty.write_bytes(b"")
+    cut.write_bytes(cut.read_bytes()[:5000])
+    changed.write_bytes(changed.read_bytes()[:9000] + bytes(999) + changed.read_bytes()[9999:])
+    monkeypatch.chdir(folder / "one")
+    assert train("resume=../resumed") == 0
+    assert "edges.ckpt is damaged" in capsys.readouterr().out and steps[53:] == [50, 51, 52, 53]
+    assert_same_model(folder, "resumed", rtol=0, atol=0)
 
 
-def assert_same_model(folder, run):
-    torch.testing.assert_close(state(folder / run), state(folder / "one"), rtol=1e-4, atol=1e-6)
+@pytest.mark.parametrize("cache", ["cache", "empty cache"])
+def test_a_full_disk_is_one_line(folder, cache, capsys):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
+    try:
+        assert train(*settings(folder, f"full {cache}"), "edges.steps=1", f"cache={folder / cache}") == 1
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    line = capsys.readouterr().err.splitlines()[-1]
+    assert line.endswith("File too large") and ("edges.ckpt" if cache == "cache" else "maps") in line
+    assert not list(folder.rglob("*.partial"))
 
 
-def with_its_own_cache(folder, out):
-    return [ROOT / "train.py", *settings(folder, out), f"cache={folder}/cache-{out}"]
+def test_a_requeued_job_continues_its_own_run(folder, monkeypatch, tmp_path, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "hpc_ckpt_1.ckpt").write_text("another program's")
+    quick = [*settings(folder, ""), *NO_STAGES, "edges.steps=1", "out=null"]
+    for job, restarts, expected in [
+        ("7", "0", "Training in 1"),
+        ("7", "1", "Resuming in 1"),
+        ("8", "1", "Training in 2"),
+    ]:
+        for name, value in {"JOB_ID": job, "RESTART_COUNT": restarts, "NTASKS": "4", "PROCID": "0"}.items():
+            monkeypatch.setenv(f"SLURM_{name}", value)
+        assert train(*quick) == 0
+        assert expected in capsys.readouterr().out.replace(f"{tmp_path}/runs/", "")
+    assert train(*quick, "out=runs/1", "seed=1") == 1 and "already holds a run" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("count", [2, 4])
-def test_more_processes_learn_the_same_model(folder, count):
-    result = script(*with_its_own_cache(folder, f"on{count}"), f"trainer.devices={count}")
-    assert f"{count} CPU process" in result.stdout and result.returncode == 0, result.stderr
-    assert_same_model(folder, f"on{count}")
+def test_four_processes_learn_the_same_model(folder):
+    """The late stages have two images here, so some processes get none."""
+    assert train(*settings(folder, "four"), f"cache={folder}/cache-four", "trainer.devices=4") == 0
+    assert_same_model(folder, "four")
 
 
-def test_two_nodes_on_loopback(folder):
+def test_two_slurm_machines_on_loopback_learn_the_same_model(folder):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
 
-    def node(rank):
-        torchrun = (
-            f"-m torch.distributed.run --nnodes 2 --node-rank {rank} --master-addr 127.0.0.1 --master-port {port}"
+    def task(rank):
+        slurm = {"STEP_ID": 0, "NTASKS": 2, "NNODES": 2, "PROCID": rank, "NODEID": rank, "LOCALID": 0}
+        names = {f"SLURM_{name}": str(value) for name, value in (slurm | {"NODELIST": "127.0.0.1"}).items()}
+        return script(
+            ROOT / "train.py", *settings(folder, "nodes"), env=os.environ | names | {"MASTER_PORT": str(port)}
         )
-        return script(*torchrun.split(), *with_its_own_cache(folder, "nodes"), "trainer.num_nodes=2")
 
     with ThreadPoolExecutor(2) as pool:
-        for result in pool.map(node, (0, 1)):
-            assert result.returncode == 0, result.stderr
+        first, second = pool.map(task, (0, 1))
+    assert first.returncode == second.returncode == 0, first.stderr + second.stderr
+    assert "2 CPU process" in first.stdout and not second.stdout
     assert_same_model(folder, "nodes")
 
 
-def test_four_processes_finish_on_three_images(folder):
-    few = ["data.train_images=3", "edges.steps=4", "regions.steps=4", "ranker.steps=4", "trainer.devices=4"]
-    result = script(ROOT / "train.py", *settings(folder, "few"), *few)
-    assert result.returncode == 0 and (folder / "few/model.pt").is_file(), result.stderr
+def test_fine_tuning_on_stacks_adapts_learns_and_keeps_its_channels(folder, capsys):
+    root, random = folder / "stacks", np.random.default_rng(0)
+    shutil.copytree(folder / SHAPES, root)
+    for path in list(root.glob("*/images/*.png")):
+        bands = np.dstack([random.integers(0, 255, (128, 128, 2), np.uint8), np.asarray(Image.open(path))])
+        tifffile.imwrite(path.with_suffix(".tif"), bands, photometric="minisblack", planarconfig="contig")
+        path.unlink()
+    own = ["data=folder", f"data.root={root}", f"cache={folder}/cache", "trainer.accelerator=cpu", *NO_STAGES]
+    quick = ["edges.steps=3", "edges.scales=[1]", "edges.batch=1", "val_images=1"]
+    assert train(*own, "model=fast", *quick, f"out={folder}/tuned") == 1
+    assert "channels" in capsys.readouterr().err and not (folder / "tuned").exists()
+    assert train(*own, "model=fast", *quick, f"out={folder}/tuned", "channels=2,3,4") == 0
+    tuned, shipped = checkpoint.read(folder / "tuned"), checkpoint.read("fast")
+    assert tuned["config"]["channels"] == [2, 3, 4] and tuned["config"]["min_side"] == 256
+    changed = {key.partition(".")[0] for key, value in tuned["state"].items() if not value.equal(shipped["state"][key])}
+    assert changed == {"contours"}
+    before, *_, after = events(folder / "tuned").Scalars("val/ABO@100")
+    assert before.value > 0.5 and after.value > 0.5
 
-
-@pytest.mark.parametrize(
-    "override, message",
-    [
-        ("trainer.device=4", "trainer.device"),
-        ("data=vocc", "shapes"),
-        ("trainer.devices=four", "whole number"),
-        ("data=folder", "root"),
-    ],
-)
-def test_a_mistyped_override_is_named_in_one_line(override, message, capsys):
-    assert main(["train", override]) == 1
-    error = capsys.readouterr().err
-    assert message in error and error.count("\n") == 1
-
-
-@pytest.mark.parametrize("text, message", [("", "lacks the setting"), ("seed: 0\n\tout: x", "line 2")])
-def test_a_damaged_config_is_named(text, message, tmp_path, capsys):
-    (tmp_path / "config.yaml").write_text(text)
-    assert main(["train", f"resume={tmp_path}"]) == 1
-    assert message in capsys.readouterr().err
-
-
-@pytest.mark.parametrize(
-    "file, overrides, start",
-    [
-        ("result.json", "data=folder model=fast", "fast"),
-        ("result.json", "data=coco", "default"),
-        ("result.json", "data=coco recipe=full", "null"),
-        ("annotations/instances_train2017.json", "data=coco", "null"),
-    ],
-)
-def test_a_users_own_data_start_from_the_shipped_model(file, overrides, start, tmp_path, capsys):
-    (tmp_path / "annotations").mkdir()
-    (tmp_path / file).write_text("{}")
-    assert main(["train", "--show", *overrides.split(), f"data.root={tmp_path}"]) == 0
-    assert f"\ninit: {start}\n" in capsys.readouterr().out
-
-
-def test_too_few_gpus_stop_the_run(monkeypatch, capsys):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    assert main(["train", "trainer.devices=4"]) == 1
-    assert "this machine has 2" in capsys.readouterr().err
+    assert train(*own, f"model={folder}/tuned/model.pt", f"out={folder}/continued") == 0
+    assert checkpoint.read(folder / "continued")["config"] == tuned["config"]
+    torch.testing.assert_close(state(folder / "continued"), tuned["state"], rtol=0, atol=0)
 
 
 def test_the_papers_method_trains(folder):
-    quick = ["symmetry.steps=5", "ranker.steps=0", "vgg.images=4", "learner.steps=8", "learner.rounds=2"]
+    quick = ["symmetry.steps=5", "ranker.steps=0", "vgg.images=3", "learner.steps=8", "learner.rounds=2"]
     data = [text for text in settings(folder, "paper") if text.startswith(("data", "cache", "out", "trainer"))]
-    assert main(["train", "model=paper", *data, *quick, "edges.steps=0", "regions.steps=0", "held_out=0.4"]) == 0
+    assert train("model=paper", *data, *quick, "edges.steps=0", "regions.steps=0", "held_out=0.4", "val_images=1") == 0
     model = pml_torch.load(folder / "paper", "cpu", ranker="vgg-shared")
-    assert (
-        max(model.cue_weights["location"], model.cue_weights["colour_seed"]) > 0 and model.networks.vgg.svm.any(1).all()
-    )
+    assert max(model.cue_weights["location"], model.cue_weights["colour_seed"]) > 0
+    assert not state(folder / "paper")["vgg.svm"].isclose(state("paper")["vgg.svm"]).all(1).any()
 
 
 def test_partitions_train_a_hierarchy(folder):
     root = folder / "bsds"
     for split in ("train", "val"):
-        shutil.copytree(folder / f"shapes (é)/{split}/images", root / "images" / split)
+        shutil.copytree(folder / SHAPES / split / "images", root / "images" / split)
         (root / "groundTruth" / split).mkdir(parents=True)
-        for path in (folder / f"shapes (é)/{split}/labels").iterdir():
+        for path in (folder / SHAPES / split / "labels").iterdir():
             truth = np.array([[{"Segmentation": np.asarray(Image.open(path)) + 1}]])
             savemat(root / "groundTruth" / split / f"{path.stem}.mat", {"groundTruth": truth})
-    small = ["model=fast", f"init={folder / 'one'}", "model.min_side=128", "representation.steps=20"]
     paths = [f"data.root={root}", f"cache={folder}/cache", f"out={folder}/hierarchy", "trainer.accelerator=cpu"]
-    assert main(["train", "data=bsds", *small, *paths]) == 0
-    assert pml_torch.load(folder / "hierarchy").networks.segmenter is not None
-    assert EventAccumulator(str(folder / "hierarchy/tensorboard")).Reload().Scalars("val/F_op OIS")[-1].value > 0.3
+    assert (
+        train("data=bsds", f"model={folder}/one", "representation.steps=10", "representation.scales=[1]", *paths) == 0
+    )
+    assert checkpoint.read(folder / "hierarchy")["config"]["hierarchy"]
+    assert not checkpoint.read(folder / "hierarchy/checkpoints/representation.ckpt")["config"]["hierarchy"]
+    assert events(folder / "hierarchy").Scalars("val/F_op OIS")[-1].value > 0.3

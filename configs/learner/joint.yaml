@@ -4,4 +4,3 @@ defaults:
 
 method: joint
 steps: 20
-tolerance: 1e-3

@@ -86,6 +86,8 @@ class Sample:
     size: tuple[int, int] | None = None  # height and width, where the annotation file states them
     category_id: int | str = 1  # one of its set's, for results
     label: Path | None = None  # its label image, which need not exist
+    weight: float = 1.0  # how often training draws it, beside the images of other sets
+    same_as: str | None = None  # in a mix of sets, the name that every copy of this image is split by
 
     def image(self, selection: Selection = EVERYTHING) -> Image:
         """In the frame of its annotations. No mask is read."""

@@ -1,57 +1,79 @@
-"""From a data config to its training and validation images."""
+"""Which images train and which validate. An image that several sets label is on one side of every split."""
 
 import zlib
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from pml_torch.data import bsds, coco, folder, shapes, voc
 from pml_torch.data.sample import Sample
-from pml_torch.errors import InputError
+from pml_torch.data.sets import DataSet
+from pml_torch.runtime.files import file_hash
 
 OWN_VALIDATION_SHARE = 0.15
+GLIMPSE = 1024  # bytes
 
 
-def fetch(data: Mapping[str, Any]) -> None:
-    """Download or generate what the config asks for. One process does this for all."""
-    root = _root(data)
-    if data["kind"] == "voc" and data["download"] and not voc.find_root(root):
-        voc.download(root)
-    elif data["kind"] == "shapes":
-        for split in ("train", "val"):
-            shapes.generate(root, split, data[f"{split}_images"])
+@dataclass
+class Splits:
+    train: list[Sample]
+    val: list[Sample]
+    withheld: int = 0  # training images that were left out because another set validates on them
 
 
-def load(data: Mapping[str, Any]) -> tuple[list[Sample], list[Sample]]:
-    root, kind = _root(data), data["kind"]
-    if not root.exists():
-        raise InputError(f"data.root: {root} does not exist")
-    if kind == "all":
-        train = voc.samples(root, "train") + coco.samples(root / "coco", "train") + bsds.samples(root, "train")
-        return train, voc.samples(root, "val")
-    if kind in ("voc", "bsds"):
-        reader = voc if kind == "voc" else bsds
-        return reader.samples(root, "train"), reader.samples(root, "val")
-    if kind == "shapes":
-        return folder.samples(root, "train")[: data["train_images"]], folder.samples(root, "val")[: data["val_images"]]
-    if kind == "coco":
-        images = Path(data["images"]).expanduser() if data["images"] else None
-        train = coco.samples(root, "train", data["year"], images)
-        if root.is_dir() and coco.find_annotations(root, "val", data["year"]):
-            return train, coco.samples(root, "val", data["year"], images)
-    else:
-        train = folder.samples(root, "train")
-        if (root / "val").is_dir():
-            return train, folder.samples(root, "val")
-    return split_off(train, OWN_VALIDATION_SHARE, "val")
+def load(data: DataSet) -> Splits:
+    """The sets' own validation splits serve; if none has one, a share of the training images does."""
+    parts = data.parts()
+    splits, has_val = Splits([], []), False
+    for part in parts:
+        train, val = part.samples()
+        splits.train += [replace(sample, weight=part.weight) for sample in train]
+        splits.val += val or []
+        has_val |= val is not None
+    if len(parts) > 1:
+        splits = _reconciled(splits)
+    return splits if has_val else Splits(*split_off(splits.train, OWN_VALIDATION_SHARE, "val"))
 
 
 def split_off(samples: list[Sample], share: float, purpose: str) -> tuple[list[Sample], list[Sample]]:
     """The rest, and a share picked by name, so that the pick does not depend on the order or the seed."""
-    shuffled = sorted(samples, key=lambda sample: zlib.crc32(f"{purpose}/{sample.name}".encode(errors="replace")))
-    count = min(max(1, round(share * len(samples))), len(samples) - 1) if share else 0
-    return shuffled[count:], shuffled[:count]
+    shuffled = _shuffled(samples, purpose)
+    names = list(dict.fromkeys(map(_split_name, shuffled)))
+    picked = set(names[: min(max(1, round(share * len(names))), len(names) - 1) if share else 0])
+    return [s for s in shuffled if _split_name(s) not in picked], [s for s in shuffled if _split_name(s) in picked]
 
 
-def _root(data: Mapping[str, Any]) -> Path:
-    return Path(str(data["root"])).expanduser()
+def _split_name(sample: Sample) -> str:
+    return sample.same_as or sample.name
+
+
+def _shuffled(samples: list[Sample], purpose: str) -> list[Sample]:
+    return sorted(samples, key=lambda sample: zlib.crc32(f"{purpose}/{_split_name(sample)}".encode(errors="replace")))
+
+
+def _reconciled(splits: Splits) -> Splits:
+    """Give the copies of an image one name, and keep validation images out of training."""
+    contents = _contents({sample.path for sample in splits.train + splits.val})
+    validated, names = {contents[sample.path] for sample in splits.val}, dict[Hashable, str]()
+    train = [
+        replace(sample, same_as=names.setdefault(contents[sample.path], sample.name))
+        for sample in splits.train
+        if contents[sample.path] not in validated
+    ]
+    # A run validates on the first images only, and those should come from every set.
+    return Splits(train, _shuffled(splits.val, "order"), len(splits.train) - len(train))
+
+
+def _contents(paths: set[Path]) -> dict[Path, Hashable]:
+    """Values that are equal for files with the same bytes. Only files that look alike at a glimpse are read whole."""
+    alike = defaultdict(list)
+    for path in paths:
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            file.seek(size // 2)
+            alike[size, zlib.crc32(file.read(GLIMPSE))].append(path)
+    return {
+        path: file_hash(path) if len(group) > 1 else path
+        for group in alike.values()
+        for path in group
+    }

@@ -5,22 +5,29 @@ from typing import Any
 
 import torch
 
-from pml_torch.runtime.files import atomic_write
+from pml_torch.learning import archives
 
 
 class Cache:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._whole: set[tuple[str, str]] = set()  # the entries that this process has written or checked
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cache, (self.folder,)
 
     def path(self, kind: str, key: str) -> Path:
         return self.folder / kind / f"{key}.pt"
 
     def has(self, kind: str, key: str) -> bool:
-        return self.path(kind, key).exists()
+        """A damaged entry counts as absent, and so is computed again."""
+        if (kind, key) not in self._whole and archives.is_whole(self.path(kind, key)):
+            self._whole.add((kind, key))
+        return (kind, key) in self._whole
 
     def write(self, kind: str, key: str, value: Any) -> None:
-        with atomic_write(self.path(kind, key)) as file:
-            torch.save(value, file)
+        archives.write(self.path(kind, key), value)
+        self._whole.add((kind, key))
 
     def read(self, kind: str, key: str) -> Any:
         return torch.load(self.path(kind, key), map_location="cpu", weights_only=True, mmap=True)

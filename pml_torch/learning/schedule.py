@@ -1,14 +1,13 @@
 """Which stages a model needs, in what order, and on which images."""
 
 from collections.abc import Callable
-from typing import Any
 
-from pml_torch import checkpoint
 from pml_torch.data import splits
 from pml_torch.data.sample import Sample
+from pml_torch.learning.settings import GradientSettings, Settings, StageSettings
 from pml_torch.learning.stage import Stage
+from pml_torch.learning.stages import pairs
 from pml_torch.learning.stages.edges import EdgeStage
-from pml_torch.learning.stages.pairs import fit_pairs
 from pml_torch.learning.stages.pml import ParametricMinLoss
 from pml_torch.learning.stages.problems import Problems
 from pml_torch.learning.stages.ranker import RankerStage
@@ -19,61 +18,68 @@ from pml_torch.learning.stages.vgg import fit_vgg
 from pml_torch.learning.store import Store
 from pml_torch.learning.views import View, views_of
 
+Descent = type[EdgeStage | RegionStage | SymmetryStage | RankerStage | RepresentationStage]
+
 
 class Schedule:
-    def __init__(self, store: Store, samples: list[Sample], settings: dict[str, Any]) -> None:
-        self.store, self.model, self.settings = store, store.model, settings
+    """Each stage is built only once the one before is trained, since it reads that one's outputs."""
+
+    def __init__(self, store: Store, settings: Settings, fit: Callable[[Stage], None], has_hierarchy: bool) -> None:
+        self.store, self.model, self.settings, self.fit = store, store.model, settings, fit
+        self.has_hierarchy = has_hierarchy  # whether the model's is trained, and on its present edges
+
+    def run(self, samples: list[Sample]) -> None:
         # Later stages must see the heads' errors on new images, so some images are kept for them.
-        self.early, self.late = splits.split_off(samples, settings["held_out"], "held")
-
-    def run(self, fit: Callable[[Stage], None]) -> None:
-        """Each stage is built only once the one before is trained, since it reads that one's outputs."""
-        if self.settings["edges"]["steps"]:
-            fit(EdgeStage(self.store, self._views(self.early, "edges"), self._options("edges")))
-        if any(sample.has_objects for sample in self.early + self.late):
-            self._proposals(fit, *self._split(has_objects=True))
+        early, late = splits.split_off(samples, self.settings.held_out, "held")
+        self.has_hierarchy &= not self.settings.edges.steps
+        self._descend(EdgeStage, early)
+        if any(sample.has_objects for sample in samples):
+            self._proposals(*_labelled(early, late, has_objects=True))
         if self.model.networks.segmenter:
-            self._hierarchy(fit, *self._split(has_objects=False))
+            self._hierarchy(*_labelled(early, late, has_objects=False))
 
-    def _proposals(self, fit: Callable[[Stage], None], early: list[Sample], late: list[Sample]) -> None:
+    def _proposals(self, early: list[Sample], late: list[Sample]) -> None:
         store, model, settings = self.store, self.model, self.settings
-        if model.networks.regions and settings["regions"]["steps"]:
-            fit(RegionStage(store, self._views(early, "regions"), self._options("regions")))
-        if "symmetry" in model.networks.energy.names and settings["symmetry"]["steps"]:
-            fit(SymmetryStage(store, self._views(early, "symmetry"), self._options("symmetry")))
-        if settings["learner"]["rounds"]:
-            problems = Problems(store, self._views(late, "learner"))
+        if model.networks.regions:
+            self._descend(RegionStage, early)
+        if "symmetry" in model.networks.energy.names:
+            self._descend(SymmetryStage, early)
+        if settings.learner.rounds:
+            problems = Problems(store.reading(ParametricMinLoss.reads), self._views(late, settings.learner))
             if skipped := problems.skipped():
-                store.fabric.print(f"\nThe cue weights skip {skipped} object(s) that fill no superpixel by half.")
-            fit(ParametricMinLoss(model, problems, settings["learner"]))
-        if settings["ranker"]["steps"]:
-            fit(RankerStage(store, self._views(late, "ranker"), self._options("ranker")))
-        if model.networks.vgg and settings["vgg"]["images"]:
-            fit_vgg(store, self._views(early, "vgg"))
+                store.team.print(f"\nThe cue weights skip {skipped} object(s) that fill no superpixel by half.")
+            self._fit(ParametricMinLoss(model, problems, settings.learner))
+        self._descend(RankerStage, late)
+        if model.networks.vgg and settings.vgg.images != 0:
+            fit_vgg(store, self._views(early, settings.vgg))
 
-    def _hierarchy(self, fit: Callable[[Stage], None], early: list[Sample], late: list[Sample]) -> None:
-        settings = self.settings
-        if early and settings["pairs"]["rounds"]:
-            if settings["representation"]["steps"]:
-                views = self._views(early, "representation")
-                fit(RepresentationStage(self.store, views, self._options("representation")))
-            fit_pairs(self.store, self._views(late, "pairs"), settings["pairs"])
-            return
-        inherited = settings["init"] and checkpoint.read(settings["init"])["config"].get("hierarchy")
-        if not inherited or settings["edges"]["steps"] or inherited != self.model.config.hierarchy:
-            self.store.fabric.print("\nNo full segmentations were trained on, so the hierarchy is the plain UCM.")
+    def _hierarchy(self, early: list[Sample], late: list[Sample]) -> None:
+        settings = self.settings.pairs
+        if early and settings.rounds:
+            self.has_hierarchy = False  # until the classifier is fitted to the new representation
+            self._descend(RepresentationStage, early)
+            pairs.fit_pairs(self.store.reading(pairs.READS), self._views(late, settings), settings)
+        elif not self.has_hierarchy:
+            self.store.team.print("\nNo full segmentations were trained on, so the hierarchy is the plain UCM.")
             self.model.networks.segmenter = self.model.config.hierarchy = None
 
-    def _split(self, has_objects: bool) -> tuple[list[Sample], list[Sample]]:
-        """The early and late samples with one kind of label. If either has none, it takes the other's."""
-        early, late = ([s for s in part if s.has_objects == has_objects] for part in (self.early, self.late))
-        return early or late, late or early
+    def _descend(self, kind: Descent, samples: list[Sample]) -> None:
+        own: GradientSettings = getattr(self.settings, kind.name)
+        if own.steps and own.images != 0:
+            views = self._views(samples[: own.steps * own.batch] if own.images is None else samples, own)
+            self._fit(kind(self.store.reading(kind.reads), views, self.settings))
 
-    def _options(self, stage: str) -> dict[str, Any]:
-        return self.settings[stage] | {"seed": self.settings["seed"], "loaders": self.settings["trainer"]["loaders"]}
+    def _fit(self, stage: Stage) -> None:
+        stage.has_hierarchy = self.has_hierarchy
+        self.fit(stage)
 
-    def _views(self, samples: list[Sample], stage: str) -> list[View]:
+    def _views(self, samples: list[Sample], own: StageSettings) -> list[View]:
         # A large set is not cached beyond what the stage will draw. `split_off` has shuffled it.
-        own = self.settings[stage]
-        needed = samples[: own["images"] if "images" in own else own["steps"] * own["batch"]]
-        return [view for s in needed for view in views_of(s, s.truth(), self.model.config, own["scales"])]
+        needed = samples[: own.images]
+        return [view for sample in needed for view in views_of(sample, sample.truth(), self.model.config, own.scales)]
+
+
+def _labelled(early: list[Sample], late: list[Sample], has_objects: bool) -> tuple[list[Sample], list[Sample]]:
+    """The early and late samples with one kind of label. If either has none, it takes the other's."""
+    early, late = ([sample for sample in part if sample.has_objects == has_objects] for part in (early, late))
+    return early or late, late or early

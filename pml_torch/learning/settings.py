@@ -1,44 +1,162 @@
-"""Checks on a run's settings, made before any work."""
+"""A run's settings, with their types and limits. Their defaults are in `configs/`."""
 
-from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, ValidationInfo, model_validator
+
+from pml_torch.config import ModelConfig
+from pml_torch.data.sets import DataSet
 from pml_torch.errors import InputError
-
-SETTINGS_FILE = "config.yaml"
-
-# By the last part of a setting's name: its type, and its least and greatest value.
-LIMITS: dict[tuple[str, ...], tuple[type, float, float]] = {
-    ("devices", "num_nodes", "batch", "tiles", "train_images", "samples", "rerank_pairs"): (int, 1, 1e9),
-    ("steps", "rounds", "loaders", "seed", "val_images", "mixture_components", "seed_count", "rerank_from"): (
-        int,
-        0,
-        2**32,
-    ),
-    ("min_side", "max_side"): (int, 32, 4096),
-    ("rate", "C", "superpixel_area", "tolerance"): (float, 1e-12, 1e30),
-    ("decay", "area_step"): (float, 0, 100),
-    ("held_out", "cluster_overlap", "superpixel_level"): (float, 0, 1),
-}
-MAY_BE_NULL = ("seed_count", "superpixel_level", "val_images")
+from pml_torch.io.selection import Selection
+from pml_torch.runtime.files import shipped
+from pml_torch.runtime.schema import Count, Location, Number, Positive, PositiveCount, Section, Share, Whole, absolute
 
 
-def check(settings: dict[str, Any]) -> None:
-    for name, value in leaves(settings):
-        leaf = name.rpartition(".")[2]
-        for kind, least, most in (limit for names, limit in LIMITS.items() if leaf in names):
-            is_number = isinstance(value, kind | int) and not isinstance(value, bool)
-            if not (is_number and least <= value <= most) and not (value is None and leaf in MAY_BE_NULL):
-                wanted = "a whole number" if kind is int else "a number"
-                raise InputError(f"{name} must be {wanted} from {least:,.10g} to {most:,.10g}, not {value!r}")
-        if leaf == "scales" and not (
-            isinstance(value, list) and value and all(isinstance(s, int | float) and s for s in value)
-        ):
-            raise InputError(f"{name} must be a list of numbers other than 0, not {value!r}")
-    if settings["learner"]["method"] not in ("alternation", "joint"):
-        raise InputError(f"learner.method must be alternation or joint, not {settings['learner']['method']!r}")
+def _not_zero(scale: float) -> float:
+    if not scale:
+        raise ValueError("should be above or below zero")
+    return scale
 
 
-def leaves(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in settings.items():
-        yield from leaves(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
+def model_names() -> list[str]:
+    return sorted(path.stem for path in (shipped("configs") / "model").glob("*.yaml"))
+
+
+def _name_or_path(value: Any, info: ValidationInfo) -> str:
+    return value if value in model_names() else str(absolute(value, info))
+
+
+ModelName = Annotated[str, BeforeValidator(_name_or_path)]
+Side = Annotated[Whole, Field(ge=32, le=4096)]
+
+
+class StageSettings(Section):
+    scales: Annotated[list[Annotated[Number, AfterValidator(_not_zero)]], Field(min_length=1)]
+    images: Count | None = None  # the most that the stage reads
+
+
+class GradientSettings(StageSettings):
+    steps: Count
+    batch: PositiveCount
+    rate: Positive
+    decay: Annotated[Number, Field(ge=0, le=100)]
+
+
+class LearnerSettings(StageSettings):
+    method: Literal["alternation", "joint"]
+    C: Positive
+    rounds: Count
+    steps: Count
+    tolerance: Positive
+
+
+class PairSettings(StageSettings):
+    rounds: Count
+    paper_features: bool
+    any_annotator: bool
+
+
+class TrainerSettings(Section):
+    accelerator: Literal["auto", "cpu", "gpu", "cuda"]
+    devices: PositiveCount
+    num_nodes: PositiveCount
+    loaders: Count
+
+
+class BackboneSettings(Section, extra="allow"):
+    name: str
+    layers: Annotated[list[Whole], Field(min_length=1)]
+
+
+class HierarchySettings(Section):
+    classifier: Literal["logistic", "mlp", "forest"]
+    samples: PositiveCount
+    filter: bool
+    rerank_from: Count
+    rerank_pairs: PositiveCount
+
+
+def _plain(section: type[Section]) -> AfterValidator:
+    """Check a part that a model stores as a dict."""
+    return AfterValidator(lambda values: section.model_validate(values).model_dump())
+
+
+@dataclass
+class ModelSettings(ModelConfig):
+    """`ModelConfig`, with limits on the fields that have them."""
+
+    backbones: Annotated[list[Annotated[dict[str, Any], _plain(BackboneSettings)]], Field(min_length=1)]
+    min_side: Side
+    max_side: Side
+    tiles: PositiveCount
+    superpixel_area: Positive
+    superpixel_level: Share | None
+    seed_count: Count | None
+    mixture_components: Count
+    area_step: Annotated[Number, Field(ge=0, le=100)]
+    cluster_overlap: Share
+    hierarchy: Annotated[dict[str, Any], _plain(HierarchySettings)] | None = None
+
+
+class Settings(Section):
+    out: Location | None
+    seed: Count
+    init: ModelName | None
+    shipped: ModelName  # what `model=` named, from which a fine-tuning run starts
+    adapt: bool
+    validate_first: bool
+    val_images: Count | None
+    held_out: Share
+    cache: Location
+    backbone_dir: Location | None
+    channels: Any  # these three are checked together, as a `Selection`
+    plane: Any
+    project: Any
+
+    data: DataSet
+    model: ModelSettings
+    trainer: TrainerSettings
+
+    edges: GradientSettings
+    regions: GradientSettings
+    symmetry: GradientSettings
+    learner: LearnerSettings
+    ranker: GradientSettings
+    vgg: StageSettings
+    representation: GradientSettings
+    pairs: PairSettings
+
+    @classmethod
+    def of(cls, values: Any, directory: Path | None = None) -> Self:
+        """From plain values, whose relative paths start at `directory`."""
+        try:
+            return cls.model_validate(values, context=directory)
+        except ValidationError as error:
+            raise InputError(_describe(error.errors()[0])) from error
+
+    @property
+    def selection(self) -> Selection:
+        return Selection.of(self.channels, self.plane, self.project).over(self.model.selection)
+
+    @model_validator(mode="after")
+    def _check_selection(self) -> Self:
+        Selection.of(self.channels, self.plane, self.project)
+        Selection.of(self.model.channels, self.model.plane, self.model.project)
+        return self
+
+    def plain(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_unset=True)
+
+
+def _describe(error: Any) -> str:
+    name = ".".join(map(str, error["loc"]))
+    if error["type"] == "missing":
+        return f"the setting {name} is missing"
+    if error["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+        return f"there is no setting {name}"
+    text = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    text = "should be a whole number" if error["type"].startswith("int_") else text[0].lower() + text[1:]
+    given = "" if isinstance(error["input"], dict) else f", not {error['input']!r}"
+    return f"{name} {text}{given}".strip()

@@ -1,8 +1,7 @@
 """What every training stage shares: resumable checkpoints and steps that do not depend on the process count."""
 
-from collections.abc import Callable, Iterator, Mapping
-from functools import lru_cache
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -10,7 +9,9 @@ from lightning import LightningModule
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
-from pml_torch import checkpoint as files
+from pml_torch.checkpoint import content as model_content
+from pml_torch.learning.settings import GradientSettings, Settings
+from pml_torch.learning.views import View
 from pml_torch.proposer import Proposer
 
 STEPS_PER_EPOCH = 50  # an epoch is only the span between two checkpoints
@@ -19,62 +20,77 @@ STEPS_PER_EPOCH = 50  # an epoch is only the span between two checkpoints
 class Stage(LightningModule):
     """Trains one `head` of a model, for `epochs` epochs."""
 
-    name: str
+    name: ClassVar[str]
+    reads: ClassVar[tuple[str, ...]]  # the heads whose outputs it learns from; their weights key what it caches
     epochs: int
 
-    def __init__(self, model: Proposer, head: nn.Module, settings: Mapping[str, Any]) -> None:
+    def __init__(self, model: Proposer, head: nn.Module) -> None:
         super().__init__()
-        self.model, self.settings = model.requires_grad_(False), settings
+        self.model = model.requires_grad_(False)
         self.trained = list(head.requires_grad_(True).parameters())
         self.share: Callable[..., Iterator[Any]] = map  # spreads examples over this process's threads
+        self.has_hierarchy = False  # whether the model's is fit to use
         self.automatic_optimization = False
         self.strict_loading = False  # checkpoints leave out the pretrained networks
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["pml_torch"] = files.content(self.model)
+        """`state_dict` is what a run resumes from, and `pml_torch` the model that users load."""
+        content = checkpoint["pml_torch"] = model_content(self.model)
         own = {key: value for key, value in checkpoint["state_dict"].items() if not key.startswith("model.")}
-        checkpoint["state_dict"] = own | {f"model.networks.{k}": v for k, v in checkpoint["pml_torch"]["state"].items()}
+        checkpoint["state_dict"] = own | {f"model.networks.{key}": value for key, value in content["state"].items()}
+        if not self.has_hierarchy:
+            content["config"]["hierarchy"] = None
+            content["state"] = {k: v for k, v in content["state"].items() if not k.startswith("segmenter.")}
 
 
 class Draws(Dataset):
-    """An endless shuffled stream, in which draw i depends on i and the seed alone."""
+    """An endless shuffled stream of views, in which draw i depends on i and the seed alone.
 
-    def __init__(self, items: list[Any], seed: int) -> None:
-        self.items, self.seed = items, seed
+    It runs in laps of as many draws as there are views. A lap holds each view as often as its set's weight says, to
+    within one, and so exactly once where the weights are equal.
+    """
 
-    def example(self, item: Any, random: np.random.Generator) -> Any:
+    def __init__(self, views: list[View], seed: int) -> None:
+        self.views, self.seed = views, seed
+        weights = np.array([view.sample.weight for view in views])
+        self._ends = np.cumsum(weights / weights.max(initial=0))
+        self._lap = (-1, np.empty(0, int))
+
+    def example(self, view: View, random: np.random.Generator) -> Any:
         raise NotImplementedError
 
     def __getitem__(self, draw: int) -> tuple[int, Any]:
-        lap, place = divmod(draw, len(self.items))
+        lap, place = divmod(draw, len(self.views))
+        if self._lap[0] != lap:
+            self._lap = lap, self._order(lap)
         random = np.random.default_rng([self.seed, 1, draw])
-        item = self.items[_shuffle(self.seed, lap, len(self.items))[place]]
-        return int(random.integers(2**31)), self.example(item, random)
+        return int(random.integers(2**31)), self.example(self.views[self._lap[1][place]], random)
 
-
-@lru_cache(maxsize=2)
-def _shuffle(seed: int, lap: int, count: int) -> np.ndarray:
-    return np.random.default_rng([seed, 0, lap]).permutation(count)
+    def _order(self, lap: int) -> np.ndarray:
+        random, count = np.random.default_rng([self.seed, 0, lap]), len(self.views)
+        marks = (random.permutation(count) + random.random()) * (self._ends[-1] / count)
+        return np.searchsorted(self._ends[:-1], marks, "right")
 
 
 class GradientStage(Stage):
     """AdamW on the mean `loss` of `batch` draws a step, which the processes share among them."""
 
-    def __init__(self, model: Proposer, head: nn.Module, draws: Draws, settings: Mapping[str, Any]) -> None:
-        super().__init__(model, head, settings)
-        self.draws = draws
-        self.epoch_steps = min(STEPS_PER_EPOCH, settings["steps"])
-        self.epochs = -(-settings["steps"] // self.epoch_steps)
+    def __init__(self, model: Proposer, head: nn.Module, draws: Draws, settings: Settings) -> None:
+        super().__init__(model, head)
+        self.draws, self.loaders = draws, settings.trainer.loaders
+        self.settings: GradientSettings = getattr(settings, self.name)
+        self.epochs = -(-self.settings.steps // STEPS_PER_EPOCH)
 
     def loss(self, example: Any) -> Tensor:
         raise NotImplementedError
 
     def train_dataloader(self) -> DataLoader:
         processes = self.trainer.world_size
-        share = -(-self.settings["batch"] // processes)
-        span = self.epoch_steps * share * processes
-        mine = range(self.current_epoch * span + self.global_rank, (self.current_epoch + 1) * span, processes)
-        return DataLoader(self.draws, share, sampler=mine, collate_fn=list, num_workers=self.settings["loaders"])
+        share = -(-self.settings.batch // processes)
+        first = self.current_epoch * STEPS_PER_EPOCH
+        last = min(first + STEPS_PER_EPOCH, self.settings.steps)
+        mine = range(first * share * processes + self.global_rank, last * share * processes, processes)
+        return DataLoader(self.draws, share, sampler=mine, collate_fn=list, num_workers=self.loaders)
 
     def training_step(self, batch: list[tuple[int, Any]]) -> None:
         def forward(draw: tuple[int, Any]) -> Tensor:
@@ -96,10 +112,8 @@ class GradientStage(Stage):
         self.log(f"loss/{self.name}", mean[0], on_step=False, on_epoch=True, prog_bar=True, batch_size=1)
 
     def configure_optimizers(self) -> Any:
-        optimizer = torch.optim.AdamW(
-            self.trained, self.settings["rate"], weight_decay=self.settings["decay"], fused=True
-        )
-        total = self.epochs * self.epoch_steps
+        optimizer = torch.optim.AdamW(self.trained, self.settings.rate, weight_decay=self.settings.decay, fused=True)
+        total = self.settings.steps
         warm_up = max(1, total // 20)
         schedule = torch.optim.lr_scheduler.LambdaLR(
             optimizer, lambda step: min((step + 1) / warm_up, 1 - step / total)

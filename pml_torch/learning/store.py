@@ -1,17 +1,16 @@
 """What training computes once a view and then reads from disk."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 import torch
-from lightning import Fabric
 from torch import Tensor
-from tqdm import tqdm
 
 from pml_torch.data.sample import decode
 from pml_torch.learning.cache import Cache
+from pml_torch.learning.team import Team
 from pml_torch.learning.views import View, edge_target
 from pml_torch.proposer import Proposer
 from pml_torch.runtime.digest import digest
@@ -32,33 +31,35 @@ class Table:
 
 
 class Store:
-    """Fills tables from the model as it stands; the processes, and their threads through `share`, divide the work."""
+    """Fills tables from the model as it stands; the processes, and their threads, divide the work."""
 
-    def __init__(self, cache: Cache, model: Proposer, fabric: Fabric, share: Callable[..., Iterator[Any]]) -> None:
-        self.cache, self.model, self.fabric, self.share = cache, model, fabric, share
+    def __init__(self, cache: Cache, model: Proposer, team: Team, heads: tuple[str, ...] | None = None) -> None:
+        self.cache, self.model, self.team, self.heads = cache, model, team, heads
+
+    def reading(self, heads: tuple[str, ...]) -> "Store":
+        """The store of a stage that reads these heads."""
+        assert all(hasattr(self.model.networks, head.partition(".")[0]) for head in heads), heads
+        return Store(self.cache, self.model, self.team, heads)
 
     def fill(self, table: Table, views: list[View], compute: Callable[[View], Any], reuse: bool = True) -> Table:
-        fabric = self.fabric
-        self.model.to(fabric.device)
-        mine = views[fabric.global_rank :: fabric.world_size]
+        team = self.team
+        self.model.to(team.device)
 
         def store(view: View) -> None:
             if not (reuse and self.cache.has(table.kind, table.key(view))):
                 with self.model.networks.inference():
                     self.cache.write(table.kind, table.key(view), compute(view))
 
-        quiet = not fabric.is_global_zero
-        with (
-            self.model.networks.evaluating()
-        ):  # once for all the threads, which would otherwise switch it under one another
-            list(tqdm(self.share(store, mine), table.kind, len(mine), unit="view", disable=quiet, leave=False, delay=1))
-        fabric.barrier()
+        # Once for all the threads, which would otherwise switch it under one another.
+        with self.model.networks.evaluating():
+            team.map(store, views, table.kind)
         return table
 
-    def derived(self, kind: str, views: list[View], heads: tuple[str, ...], compute: Callable[[View], Any]) -> Table:
-        """A table that depends on the backbone, the model's whole config and the weights of `heads`."""
+    def derived(self, kind: str, views: list[View], compute: Callable[[View], Any]) -> Table:
+        """A table that depends on the backbone, the model's whole config and the weights of the stage's `heads`."""
+        assert self.heads is not None, "the stage must say what it reads"
         model = self.model
-        state = {key: value for key, value in model.networks.heads().items() if key.startswith(heads)}
+        state = {key: value for key, value in model.networks.heads().items() if key.startswith(self.heads)}
         table = Table(self.cache, kind, [model.networks.backbone.identity(), asdict(model.config), state])
         return self.fill(
             table, views, compute, reuse=not model.networks.energy.is_custom

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from pml_torch.config import ModelConfig
 from pml_torch.data.sample import Sample, Truth, decode
-from pml_torch.io.images import read_image, resize
+from pml_torch.io.images import resize
+from pml_torch.io.selection import Selection
 from pml_torch.regions.resampling import resample
 from pml_torch.runtime.digest import digest
 
@@ -21,12 +22,13 @@ class View:
     sample: Sample
     size: tuple[int, int]
     flip: bool
+    selection: Selection
     image_key: str  # of the pixels that the model sees
     key: str  # of the labels too
 
     def pixels(self) -> Tensor:
         """uint8 [3, h, w]."""
-        pixels = resize(read_image(self.sample.path, self.sample.truth().size).pixels, self.size)
+        pixels = resize(self.sample.image(self.selection).pixels, self.size)
         return pixels.flip(-1) if self.flip else pixels
 
     def warp(self, labels: np.ndarray) -> np.ndarray:
@@ -44,8 +46,8 @@ def views_of(sample: Sample, truth: Truth, config: ModelConfig, scales: list[flo
     views = []
     for scale in scales:
         size = config.working_size(*truth.size, abs(scale))
-        image_key = digest(content, size, scale < 0)
-        views.append(View(sample, size, scale < 0, image_key, digest(image_key, labels)))
+        image_key = digest(content, size, scale < 0, asdict(config.selection))
+        views.append(View(sample, size, scale < 0, config.selection, image_key, digest(image_key, labels)))
     return views
 
 

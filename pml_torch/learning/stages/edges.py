@@ -1,13 +1,11 @@
 """Training the edge detector on crops of cached backbone maps."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pml_torch.learning.settings import Settings
 from pml_torch.learning.stage import Draws, GradientStage
 from pml_torch.learning.store import Store
 from pml_torch.learning.views import View
@@ -50,9 +48,10 @@ class EdgeCrops(Draws):
 
 class EdgeStage(GradientStage):
     name = "edges"
+    reads = ()
 
-    def __init__(self, store: Store, views: list[View], settings: Mapping[str, Any]) -> None:
-        detector, crops = store.model.networks.contours, EdgeCrops(store, views, settings["seed"])
+    def __init__(self, store: Store, views: list[View], settings: Settings) -> None:
+        detector, crops = store.model.networks.contours, EdgeCrops(store, views, settings.seed)
         super().__init__(store.model, detector, crops, settings)
         if (detector.scales == 1).all():  # not when continuing from trained weights
             spreads = [[feature_map.float().std() for feature_map in crops.maps[view]] for view in views[:16]]

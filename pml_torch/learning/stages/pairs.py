@@ -1,6 +1,5 @@
 """Fitting the hierarchy's pair classifier on the pairs that merging itself meets."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +13,7 @@ from torch import Tensor
 
 from pml_torch.hierarchy import learned
 from pml_torch.hierarchy.linkage import EDGE_CHANNELS, FEATURES, PAPER_FEATURES, SMALLER_AREA
+from pml_torch.learning.settings import PairSettings
 from pml_torch.learning.store import Store
 from pml_torch.learning.views import View, outlines
 from pml_torch.modeling import pair_classifier
@@ -23,6 +23,7 @@ from pml_torch.runtime import host
 from pml_torch.runtime.jit import Array
 from pml_torch.structures.scene import Scene
 
+READS = ("contours", "regions", "segmenter")  # as `Stage.reads`
 COVERED = 0.6  # of a pair's boundary: from here on, an annotator holds the two to be different
 ROWS_A_VIEW = 1500
 
@@ -41,10 +42,10 @@ def describe_views(store: Store, views: list[View]) -> Any:
         _, length, marked = host.run(boundaries, scene.graph.labels, np.array(marks, np.float32))
         return description | {"boundary": torch.cat([description["boundary"], marked * length[:, None]], 1)}
 
-    return store.derived("segments", views, ("contours", "regions", "segmenter.representation"), compute)
+    return store.derived("segments", views, compute)
 
 
-def fit_pairs(store: Store, views: list[View], settings: Mapping[str, Any]) -> None:
+def fit_pairs(store: Store, views: list[View], settings: PairSettings) -> None:
     """The first round merges by edge strength, and each later one by the classifier of all rounds so far."""
     segmenter, descriptions = store.model.networks.segmenter, describe_views(store, views)
     merging = store.model.config.hierarchy
@@ -61,12 +62,12 @@ def fit_pairs(store: Store, views: list[View], settings: Mapping[str, Any]) -> N
         return torch.tensor(np.c_[log[:, :FEATURES], different]).float()
 
     rows = []
-    for _ in range(settings["rounds"]):
-        table = store.derived("pairs", views, ("contours", "regions", "segmenter"), examples)
+    for _ in range(settings.rounds):
+        table = store.derived("pairs", views, examples)
         rows += [table[view] for view in views]
         data = torch.cat(rows).double().numpy()
-        features = data[:, : PAPER_FEATURES if settings["paper_features"] else FEATURES]
-        different = data[:, -1] > 0 if settings["any_annotator"] else data[:, -1]
+        features = data[:, : PAPER_FEATURES if settings.paper_features else FEATURES]
+        different = data[:, -1] > 0 if settings.any_annotator else data[:, -1]
         segmenter.classifier = fit_classifier(merging["classifier"], features, different)
 
 

@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader
 
 from pml_torch.cuts.min_loss import most_violated
 from pml_torch.errors import InputError
+from pml_torch.learning.settings import LearnerSettings
 from pml_torch.learning.stage import Stage
 from pml_torch.proposer import Proposer
 from pml_torch.runtime.host import to_numpy
@@ -30,10 +31,12 @@ class ParametricMinLoss(Stage):
     """
 
     name = "weights"
+    reads = ("contours", "regions", "energy.cues")
 
-    def __init__(self, model: Proposer, problems: Sequence[Problem], settings: Mapping[str, Any]) -> None:
-        super().__init__(model, model.networks.energy, settings)
-        self.problems, self.epochs = problems, settings["rounds"]
+    def __init__(self, model: Proposer, problems: Sequence[Problem], settings: LearnerSettings) -> None:
+        super().__init__(model, model.networks.energy)
+        self.settings = settings
+        self.problems, self.epochs = problems, settings.rounds
         self.weights = torch.nn.Parameter(torch.zeros(len(model.cue_weights), dtype=torch.float64))
         counts, sizes = [], torch.zeros(len(self.weights), dtype=torch.float64)
         for problem in problems:
@@ -66,7 +69,7 @@ class ParametricMinLoss(Stage):
 
     def training_step(self, _: Tensor) -> None:
         start = self.weights.detach().clone()
-        best = self._joint(start) if self.settings["method"] == "joint" else self._structured_svm(start)
+        best = self._joint(start) if self.settings.method == "joint" else self._structured_svm(start)
         self.objective, _, self.lambdas = self.evaluate(best, None)
         self.weights.grad = start - best
         self.optimizers().step()  # type: ignore[union-attr]
@@ -100,7 +103,7 @@ class ParametricMinLoss(Stage):
             plane += own_plane
         plane, found = self.trainer.strategy.reduce(sums, reduce_op="sum").split([len(plane), len(found)])
         plane = plane / len(found)
-        return float(weights @ weights / 2 + self.settings["C"] * (plane[0] + plane[1:] @ weights)), plane, found
+        return float(weights @ weights / 2 + self.settings.C * (plane[0] + plane[1:] @ weights)), plane, found
 
     def _structured_svm(self, weights: Tensor) -> Tensor:
         """Equation 23, by projected subgradient steps. Returns the best point visited.
@@ -111,23 +114,23 @@ class ParametricMinLoss(Stage):
         reach = max(float(scaled.max()), float(self.lambdas.abs().median()), 1e-12)
         steps = torch.optim.Rprop([scaled], FIRST_STEP * reach, (0.5, 1.3), (1e-9 * reach, 10 * reach))
         best, least = weights, np.inf
-        for _ in range(self.settings["steps"]):
+        for _ in range(self.settings.steps):
             weights = scaled * self.unit
             objective, plane, _ = self.evaluate(weights, self.lambdas)
             if objective < least:
                 best, least = weights, objective
-            scaled.grad = (weights + self.settings["C"] * plane[1:]) * self.unit
+            scaled.grad = (weights + self.settings.C * plane[1:]) * self.unit
             steps.step()
             scaled.clamp_(min=0)
         return best
 
     def _joint(self, best: Tensor) -> Tensor:
-        for _ in range(self.settings["steps"]):
+        for _ in range(self.settings.steps):
             weights = best
             if self.planes:
-                proposal, bound = _minimise_planes(np.array(self.planes), self.settings["C"], to_numpy(self.unit))
+                proposal, bound = _minimise_planes(np.array(self.planes), self.settings.C, to_numpy(self.unit))
                 weights, self.lower_bound = best.new_tensor(proposal), max(self.lower_bound, bound)
-            if self.objective - self.lower_bound <= self.settings["tolerance"] * self.lower_bound:
+            if self.objective - self.lower_bound <= self.settings.tolerance * self.lower_bound:
                 break
             objective, plane, _ = self.evaluate(weights, None)
             self.planes.append(plane.tolist())

@@ -25,7 +25,7 @@ class Problems(Sequence[Problem]):
 
     def __init__(self, store: Store, views: list[View]) -> None:
         self.model, self.views, self.scenes = store.model, views, store.scenes(views)
-        self.table = store.derived("problems", views, ("contours", "regions", "energy.cues"), self._build)
+        self.table = store.derived("problems", views, self._build)
 
     def __len__(self) -> int:
         return len(self.views)

@@ -1,14 +1,12 @@
 """Training the learned ranker on the pipeline's own candidates."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 import torch
 import torch.nn.functional as F
 from lightning.fabric.utilities import move_data_to_device
 from torch import Tensor
 
+from pml_torch.learning.settings import Settings
 from pml_torch.learning.stage import Draws, GradientStage
 from pml_torch.learning.store import Store, Table
 from pml_torch.learning.views import View
@@ -50,8 +48,9 @@ class CandidateDraws(Draws):
 
 class RankerStage(GradientStage):
     name = "ranker"
+    reads = ("contours", "regions", "energy")
 
-    def __init__(self, store: Store, views: list[View], settings: Mapping[str, Any]) -> None:
+    def __init__(self, store: Store, views: list[View], settings: Settings) -> None:
         model, scenes = store.model, store.scenes(views)
 
         def compute(view: View) -> dict[str, Tensor]:
@@ -67,10 +66,10 @@ class RankerStage(GradientStage):
                 .clamp(0, 1),
             }
 
-        candidates = store.derived("candidates", views, ("contours", "regions", "energy"), compute)
+        candidates = store.derived("candidates", views, compute)
         views = [view for view in views if len(candidates[view]["iou"])]
         super().__init__(
-            model, model.networks.ranker, CandidateDraws(scenes, candidates, views, settings["seed"]), settings
+            model, model.networks.ranker, CandidateDraws(scenes, candidates, views, settings.seed), settings
         )
 
     def loss(self, example: tuple[Tensor, ...]) -> Tensor:

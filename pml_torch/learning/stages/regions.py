@@ -1,6 +1,5 @@
 """Training the region network on simulated prompts."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pml_torch.energy import learned
+from pml_torch.learning.settings import Settings
 from pml_torch.learning.stage import Draws, GradientStage
 from pml_torch.learning.store import Store, Table
 from pml_torch.learning.views import View
@@ -70,11 +70,12 @@ class PromptDraws(Draws):
 
 class RegionStage(GradientStage):
     name = "regions"
+    reads = ("contours",)
 
-    def __init__(self, store: Store, views: list[View], settings: Mapping[str, Any]) -> None:
+    def __init__(self, store: Store, views: list[View], settings: Settings) -> None:
         assert store.model.networks.regions is not None
         scenes = store.scenes(views)
-        draws = PromptDraws(scenes, [view for view in views if len(scenes[view]["overlap"])], settings["seed"])
+        draws = PromptDraws(scenes, [view for view in views if len(scenes[view]["overlap"])], settings.seed)
         super().__init__(store.model, store.model.networks.regions, draws, settings)
 
     def loss(self, example: dict[str, Any]) -> Tensor:

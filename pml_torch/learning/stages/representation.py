@@ -1,14 +1,12 @@
 """Training the per-pixel representation by segment classification."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 import torch
 import torch.nn.functional as F
 from scipy import ndimage
 from torch import Tensor
 
+from pml_torch.learning.settings import Settings
 from pml_torch.learning.stage import Draws, GradientStage
 from pml_torch.learning.stages.edges import random_crop
 from pml_torch.learning.store import Store
@@ -46,11 +44,12 @@ class SegmentCrops(Draws):
 
 class RepresentationStage(GradientStage):
     name = "representation"
+    reads = ()
 
-    def __init__(self, store: Store, views: list[View], settings: Mapping[str, Any]) -> None:
+    def __init__(self, store: Store, views: list[View], settings: Settings) -> None:
         assert store.model.networks.segmenter is not None
         head = store.model.networks.segmenter.representation
-        super().__init__(store.model, head, SegmentCrops(store, views, settings["seed"]), settings)
+        super().__init__(store.model, head, SegmentCrops(store, views, settings.seed), settings)
         head.scales.copy_(store.model.networks.contours.scales)
 
     def loss(self, example: tuple[list[Tensor], Tensor, Tensor, Tensor]) -> Tensor:

@@ -1,8 +1,5 @@
 """Training the symmetry detector's pair affinity, with labels from the medial axes of instance masks."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -13,6 +10,7 @@ from torch import Tensor
 from pml_torch.data.sample import decode
 from pml_torch.energy.discs import Discs
 from pml_torch.energy.symmetry import Symmetry
+from pml_torch.learning.settings import Settings
 from pml_torch.learning.stage import Draws, GradientStage
 from pml_torch.learning.store import Store, Table
 from pml_torch.learning.views import View
@@ -52,8 +50,9 @@ class PairDraws(Draws):
 
 class SymmetryStage(GradientStage):
     name = "symmetry"
+    reads = ("contours",)
 
-    def __init__(self, store: Store, views: list[View], settings: Mapping[str, Any]) -> None:
+    def __init__(self, store: Store, views: list[View], settings: Settings) -> None:
         model, scenes = store.model, store.scenes(views)
 
         def compute(view: View) -> list[Tensor]:
@@ -63,7 +62,7 @@ class SymmetryStage(GradientStage):
             weight = np.where(positive, POSITIVE_WEIGHT, np.where(touching, 1, BACKGROUND_WEIGHT))
             return [discs.features, torch.tensor(positive).float(), torch.tensor(weight).float()]
 
-        draws = PairDraws(store.derived("discs", views, ("contours",), compute), views, settings["seed"])
+        draws = PairDraws(store.derived("discs", views, compute), views, settings.seed)
         super().__init__(model, model.networks.energy.cues["symmetry"], draws, settings)
 
     def loss(self, example: list[Tensor]) -> Tensor:

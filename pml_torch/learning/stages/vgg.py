@@ -55,4 +55,4 @@ def fit_vgg(store: Store, views: list[View]) -> None:
         for target, fitted in ((ranker.svm, svm.fit(features, is_object)), (ranker.calibration, logistic)):
             target[row] = torch.tensor(np.r_[fitted.coef_[0], fitted.intercept_])
         accuracy = np.mean((margins > 0) == is_object)
-        store.fabric.print(f"\n{variant}: {accuracy:.1%} of {len(features)} boxes are right in cross-validation.")
+        store.team.print(f"\n{variant}: {accuracy:.1%} of {len(features)} boxes are right in cross-validation.")
