@@ -1,0 +1,25 @@
+"""Hand-made objects, for tests that need no model."""
+
+import numpy as np
+import torch
+
+from pml_torch.structures.objects import Objects
+
+
+def awkward_labels() -> np.ndarray:
+    """A disc, a ring, a disc in its hole, two pieces, a pixel, a line, a block in a corner and a diagonal."""
+    y, x = np.indices((120, 200))
+    labels, distance = np.zeros((120, 200), np.int32), np.hypot(x - 140, y - 45)
+    labels[np.hypot(x - 50, y - 55) < 40] = 1
+    labels[(distance < 35) & (distance > 20)] = 2
+    labels[distance < 7] = 3
+    labels[100:112, 10:30] = labels[102:116, 50:62] = 4
+    labels[3, 3] = 5
+    labels[95, 90:150] = 6
+    labels[100:, 170:] = 7
+    labels[np.arange(100, 112), np.arange(100, 112)] = 8
+    return labels
+
+
+def objects_of(labels: np.ndarray, image=None) -> Objects:
+    return Objects(torch.from_numpy(labels).int(), torch.linspace(0.9, 0.5, int(labels.max())), image)
