@@ -38,7 +38,7 @@ def load(
         cues: the classes of any custom cues that the model was trained with.
         ranker: the name of a ranker to use in place of the model's own.
     """
-    target = _device(device)
+    target = checked_device(device)
     stored = read(model)
     try:
         with torch.random.fork_rng(devices=[]):  # initial weights must not consume the caller's random numbers
@@ -120,7 +120,7 @@ def save(model: Proposer, path: Path) -> None:
         torch.save(content(model), file)
 
 
-def _device(device: torch.device | str | None) -> torch.device:
+def checked_device(device: torch.device | str | None) -> torch.device:
     chosen = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if device is None else device)
     if chosen.type == "cuda" and not torch.cuda.is_available():
         raise InputError("a GPU was asked for, but PyTorch finds no CUDA device")

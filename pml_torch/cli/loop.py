@@ -19,7 +19,7 @@ from pml_torch.runtime.digest import digest
 
 # Arguments that change no result, or that each image's receipt covers. Any other one sets two runs apart.
 INCIDENTAL = {
-    "inputs", "voc", "coco", "folder", "bsds", "split", "superpixels",
+    "inputs", "voc", "coco", "folder", "bsds", "split", "superpixels", "boxes",
     "out", "format", "overwrite", "gpu", "workers", "solver", "backbone_dir",
 }  # fmt: skip
 

@@ -30,6 +30,18 @@ def count(text: str) -> int:
     return int(text)
 
 
+def count_or_zero(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
+    return int(text)
+
+
+def teacher_side(text: str) -> int:
+    if count(text) not in range(128, 2049, 32):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a multiple of 32 from 128 to 2048")
+    return int(text)
+
+
 def fraction(text: str) -> float:
     if not 0 <= float(text) <= 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not from 0 to 1")
@@ -46,7 +58,7 @@ def box(text: str) -> tuple[float, float, float, float]:
     return x1, y1, x2, y2
 
 
-def _add_loop_options(parser: Parser, out: str, formats: Formats, default_formats: list[str]) -> None:
+def _add_loop_options(parser: Parser, out: str) -> None:
     """What `cli/loop.py` and `cli/inputs.py` read."""
     parser.add_argument(
         "inputs",
@@ -57,11 +69,18 @@ def _add_loop_options(parser: Parser, out: str, formats: Formats, default_format
     )
     parser.add_argument("--out", type=Path, default=Path(out), metavar="DIR", help=f"default: {out}")
     parser.add_argument(
-        "--format", action="append", choices=formats, help=f"repeat for several (default: {', '.join(default_formats)})"
-    )
-    parser.add_argument(
         "--overwrite", action="store_true", help="replace whatever is in the way in DIR, edited results included"
     )
+
+
+def _add_format_option(parser: Parser, formats: Formats, defaults: list[str]) -> None:
+    parser.add_argument(
+        "--format", action="append", choices=formats, help=f"repeat for several (default: {', '.join(defaults)})"
+    )
+
+
+def _add_gpu_option(parser: Parser) -> None:
+    parser.add_argument("--gpu", action="store_true", help="fail if there is no CUDA device (one is used if there is)")
 
 
 def _add_selection_options(parser: Parser) -> None:
@@ -79,7 +98,7 @@ def _add_model_options(parser: Parser) -> None:
     parser.add_argument(
         "--ranker", metavar="NAME", help="learned, closure, vgg or vgg-shared, in place of the model's own"
     )
-    parser.add_argument("--gpu", action="store_true", help="fail if there is no CUDA device (one is used if there is)")
+    _add_gpu_option(parser)
     parser.add_argument("--workers", type=count, metavar="N", help="CPU threads for the cuts (default: one a core)")
     parser.add_argument(
         "--solver", choices=("numba", "pymaxflow"), default="numba", help="pymaxflow is the slow reference"
@@ -104,7 +123,8 @@ def build_parser() -> Parser:
     commands = parser.add_subparsers(dest="command", required=True)
 
     propose = commands.add_parser("propose", help="turn photos into ranked masks")
-    _add_loop_options(propose, "proposals", PROPOSAL_FORMATS, DEFAULT_PROPOSAL_FORMATS)
+    _add_loop_options(propose, "proposals")
+    _add_format_option(propose, PROPOSAL_FORMATS, DEFAULT_PROPOSAL_FORMATS)
     propose.add_argument("--top-k", type=count, default=1000, metavar="N", help="masks an image (default: 1000)")
     propose.add_argument(
         "--superpixels", type=Path, metavar="FILE_OR_DIR", help="your own: a ucm2 .mat or a label .png for each image"
@@ -122,6 +142,21 @@ def build_parser() -> Parser:
         "--not-point", type=point, action="append", default=[], metavar="X,Y", help="not on the object"
     )
     prompts.add_argument("--box", type=box, action=Once, metavar="X1,Y1,X2,Y2", help="around the object")
+
+    teach = commands.add_parser("teach", help="label images with SAM 2.1, to train on")
+    _add_loop_options(teach, "taught")
+    teach.add_argument("--boxes", type=Path, action=Once, metavar="COCO.json", help="of objects that you know")
+    teach.add_argument(
+        "--teacher", default="facebook/sam2.1-hiera-tiny", metavar="NAME_OR_DIR", help="default: %(default)s"
+    )
+    teach.add_argument(
+        "--size", type=teacher_side, default=1024, metavar="PIXELS", help="that it sees an image at (default: 1024)"
+    )
+    teach.add_argument(
+        "--clicks", type=count_or_zero, default=512, metavar="N", help="most an image (default: 512; 0 for boxes alone)"
+    )
+    _add_gpu_option(teach)
+    _add_selection_options(teach)
 
     train = commands.add_parser("train", help="train a model")
     train.add_argument(

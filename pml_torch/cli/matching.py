@@ -62,7 +62,7 @@ def match(claims: Iterable[Claim], jobs: list[Job]) -> Matches:
     return matches
 
 
-def account(matches: Matches, counts: dict[Claim, int], unit: str, source: Path) -> None:
+def account(matches: Matches, counts: dict[Claim, int], unit: str, source: Path, what: str = "results") -> None:
     """Say how many results are left out, and refuse a `source` in which none counts."""
     notes = [
         f"{sum(counts[claim] for claim in claims)} {unit}(s) {cause}, such as {claims[0].text}"
@@ -73,7 +73,7 @@ def account(matches: Matches, counts: dict[Claim, int], unit: str, source: Path)
         if claims
     ]
     if not matches.claims:
-        raise InputError("; ".join([f"{source} holds no results for the images of this set", *notes]))
+        raise InputError("; ".join([f"{source} holds no {what} for the images of this set", *notes]))
     for note in notes:
         print(f"Left out: {note}")
 

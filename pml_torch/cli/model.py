@@ -6,16 +6,13 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-import torch
-
 from pml_torch import checkpoint
-from pml_torch.cli.options import device, selection
+from pml_torch.cli.options import claim_device, selection
 from pml_torch.errors import InputError
 from pml_torch.inference.tiling import TiledImage
 from pml_torch.io.image import Image
 from pml_torch.outputs import viewer
 from pml_torch.outputs.job import Job
-from pml_torch.runtime import cluster
 from pml_torch.runtime.digest import digest
 from pml_torch.runtime.jit import announce_compilation
 from pml_torch.structures.hierarchy import Hierarchy
@@ -26,10 +23,8 @@ class Model:
     def __init__(self, arguments: argparse.Namespace) -> None:
         announce_compilation()
         chosen = selection(arguments)
-        if cores := cluster.place().cores:
-            torch.set_num_threads(cores)  # which the cut workers follow
         self._model = checkpoint.load(
-            arguments.model, device(arguments), arguments.backbone_dir, ranker=arguments.ranker
+            arguments.model, claim_device(arguments), arguments.backbone_dir, ranker=arguments.ranker
         )
         self._model.workers, self._model.solver = arguments.workers, arguments.solver
         self._selection = chosen.over(self._model.config.selection)

@@ -4,6 +4,7 @@ import argparse
 
 import torch
 
+from pml_torch.checkpoint import checked_device
 from pml_torch.data import bsds, coco, folder, voc
 from pml_torch.data.sample import Sample
 from pml_torch.errors import InputError
@@ -13,10 +14,13 @@ from pml_torch.runtime import cluster
 SETS = {"voc": voc, "coco": coco, "folder": folder, "bsds": bsds}
 
 
-def device(arguments: argparse.Namespace) -> str | None:
-    if arguments.gpu or torch.cuda.is_available():
-        return f"cuda:{cluster.place().local_rank % max(1, torch.cuda.device_count())}"
-    return None
+def claim_device(arguments: argparse.Namespace) -> torch.device:
+    """Take this process's share of the cores, and return its GPU or else the CPU."""
+    place = cluster.place()
+    if place.cores:
+        torch.set_num_threads(place.cores)  # which the cut workers follow
+    on_gpu = arguments.gpu or torch.cuda.is_available()
+    return checked_device(f"cuda:{place.local_rank % max(1, torch.cuda.device_count())}" if on_gpu else "cpu")
 
 
 def selection(arguments: argparse.Namespace) -> Selection:

@@ -1,6 +1,5 @@
 """One image's proposals as the bytes of each format. docs/formats.md describes them."""
 
-import io
 import json
 import pickle
 from collections.abc import Callable, Iterable
@@ -13,6 +12,7 @@ from PIL import Image as Pillow
 
 from pml_torch.io import native, ucm
 from pml_torch.io.image import Image
+from pml_torch.outputs.encoding import compact_json, written
 from pml_torch.outputs.job import Job
 from pml_torch.outputs.picture import overlay
 from pml_torch.runtime.host import to_numpy
@@ -36,7 +36,7 @@ class Proposed:
 
 def overlay_jpeg(result: Proposed) -> bytes:
     shown = result.proposals()[: 5 * PICTURED_MASKS].filter(max_overlap=PICTURED_OVERLAP)[:PICTURED_MASKS]
-    return _written(overlay(result.image().pixels, shown.rles()).save, "jpeg", quality=90)
+    return written(overlay(result.image().pixels, shown.rles()).save, "jpeg", quality=90)
 
 
 def native_file(result: Proposed) -> bytes:
@@ -46,7 +46,7 @@ def native_file(result: Proposed) -> bytes:
 
 def coco_part(result: Proposed) -> bytes:
     records = result.proposals().to_coco(result.job.image_id, result.job.name, result.job.category_id)
-    return json.dumps(records, separators=(",", ":")).encode()
+    return compact_json(records)
 
 
 def merge_json_lists(parts: Iterable[bytes], file: BinaryIO) -> None:
@@ -95,12 +95,12 @@ def mcg_file(result: Proposed) -> bytes:
         "scores": to_numpy(found.scores).astype(np.float64)[:, None],
         "bboxes": to_numpy(found.boxes).astype(np.float64)[:, [1, 0, 3, 2]] + [1, 1, 0, 0],
     }
-    return _written(savemat, content, do_compression=True)
+    return written(savemat, content, do_compression=True)
 
 
 def label_png(result: Proposed) -> bytes:
     labels = to_numpy(result.proposals().label_map()).astype(np.uint16)
-    return _written(Pillow.fromarray(labels).save, "png", compress_level=3)
+    return written(Pillow.fromarray(labels).save, "png", compress_level=3)
 
 
 def viewer_page(result: Proposed) -> bytes:
@@ -108,14 +108,8 @@ def viewer_page(result: Proposed) -> bytes:
 
 
 def ucm_file(result: Proposed) -> bytes:
-    return _written(partial(ucm.write, to_numpy(result.hierarchy().ucm2)))
+    return written(partial(ucm.write, to_numpy(result.hierarchy().ucm2)))
 
 
 def ucm_png(result: Proposed) -> bytes:
-    return _written(ucm.picture(to_numpy(result.hierarchy().ucm)).save, "png")
-
-
-def _written(write: Callable[..., Any], *arguments: Any, **options: Any) -> bytes:
-    file = io.BytesIO()
-    write(file, *arguments, **options)
-    return file.getvalue()
+    return written(ucm.picture(to_numpy(result.hierarchy().ucm)).save, "png")

@@ -226,6 +226,8 @@ def _details(job: Job) -> list[Any]:
     details: list[Any] = [job.name, job.image_id, job.category_id]
     for source in map(Source.of, job.inputs[1:]):
         details += [source.path, source.size, source.modified]
+    if job.boxes or job.location:
+        details += [digest(job.boxes), job.location]
     return details
 
 

@@ -16,6 +16,7 @@ class Output:
 
 
 Formats = dict[str, list[Output]]
+COCO_SET = "annotations/instances_train.json"
 
 
 def _export(function: str) -> Callable[..., Any]:
