@@ -1,5 +1,7 @@
 """Masks as polygons with few corners."""
 
+from typing import Any
+
 import numpy as np
 import shapely
 from contourpy import contour_generator
@@ -47,8 +49,8 @@ def joined(loops: list[np.ndarray]) -> np.ndarray:
 
 def _traced(mask: np.ndarray) -> MultiPolygon:
     """Midway between the centres of the pixels inside and outside."""
-    points, offsets = contour_generator(z=np.pad(mask, 1), fill_type="OuterOffset").filled(0.5, 2)
-    loops = (np.split(np.asarray(piece) - 0.5, np.asarray(starts)[1:-1]) for piece, starts in zip(points, offsets))
+    filled: Any = contour_generator(z=np.pad(mask, 1), fill_type="OuterOffset").filled(0.5, 2)
+    loops = (np.split(piece - 0.5, starts[1:-1]) for piece, starts in zip(*filled))
     return MultiPolygon([Polygon(shell, holes) for shell, *holes in loops])
 
 
