@@ -10,14 +10,16 @@ if TYPE_CHECKING:
     from pml_torch.energy.cue import Cue
     from pml_torch.errors import InputError
     from pml_torch.proposer import Proposer
+    from pml_torch.structures.objects import Objects
     from pml_torch.structures.proposals import Proposals
 
-__all__ = ["Cue", "InputError", "Proposals", "Proposer", "load", "parametric_min_cut", "parametric_min_loss"]
+__all__ = ["Cue", "InputError", "Objects", "Proposals", "Proposer", "load", "parametric_min_cut", "parametric_min_loss"]
 
 # Imported on first use, so that `pml --help` does not wait for torch.
 _HOMES = {
     "Cue": "energy.cue",
     "InputError": "errors",
+    "Objects": "structures.objects",
     "Proposals": "structures.proposals",
     "Proposer": "proposer",
     "load": "checkpoint",

@@ -1,9 +1,24 @@
 """What distinguishes one model of the pipeline from another. docs/training.md explains each field."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import inf
+from numbers import Real
 from typing import Any
 
+from pml_torch.errors import InputError
 from pml_torch.io.selection import Selection
+
+LEAST_DIAMETER = 2
+MOST_ZOOM = 4.0  # enlarging an image further shows nothing new, and costs its square
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """How `segment` turns scored masks into objects."""
+
+    threshold: float  # the least quality of an object
+    smoothing: float  # of outlines: a Gaussian's standard deviation, in working pixels
+    level: float  # at which a smoothed mask is cut; below a half, objects grow
 
 
 @dataclass
@@ -34,6 +49,34 @@ class ModelConfig:
     plane: int | None = None
     project: str | None = None
 
+    # With a diameter, images are worked at the scale that suits their objects, and large ones in tiles.
+    diameter: float | None = None  # of a disc with a typical object's area, in the image's pixels
+    working_diameter: float = 80.0  # the same in working pixels
+    longest_object: float = 2.5  # in diameters
+    tile_side: int = 544  # in working pixels, roughly
+
+    # The fields of `Calibration`.
+    object_threshold: float = 0.25
+    outline_smoothing: float = 1.5
+    outline_level: float = 0.5
+
+    @property
+    def calibration(self) -> Calibration:
+        return Calibration(self.object_threshold, self.outline_smoothing, self.outline_level)
+
+    @property
+    def zoom(self) -> float:
+        """Working pixels for each of the image's."""
+        return min(self.working_diameter / self.diameter, MOST_ZOOM) if self.diameter else 1.0
+
+    def with_diameter(self, diameter: float | None) -> "ModelConfig":
+        """For objects of another size. None changes nothing."""
+        if diameter is None:
+            return self
+        if isinstance(diameter, bool) or not isinstance(diameter, Real) or not LEAST_DIAMETER <= diameter < inf:
+            raise InputError(f"the diameter must be a number of pixels, at least {LEAST_DIAMETER}, not {diameter!r}")
+        return replace(self, diameter=float(diameter))
+
     @property
     def selection(self) -> Selection:
         return Selection.of(self.channels, self.plane, self.project)
@@ -43,7 +86,7 @@ class ModelConfig:
         return bool({"affinity", "same_object"} & set(self.cues))
 
     def working_size(self, height: int, width: int, scale: float = 1.0) -> tuple[int, int]:
-        """The size at which an image is worked: its own, unless the long side is out of range."""
+        """The size at which an image is worked in one piece: its own times `zoom`, with the long side in range."""
         long_side = max(height, width)
-        scale *= min(max(long_side, self.min_side), self.max_side) / long_side
+        scale *= min(max(long_side * self.zoom, self.min_side), self.max_side) / long_side
         return max(1, round(height * scale)), max(1, round(width * scale))

@@ -3,10 +3,12 @@
 import os
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from itertools import repeat, zip_longest
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -14,22 +16,25 @@ from pml_torch.config import ModelConfig
 from pml_torch.energy.cue import Cue
 from pml_torch.errors import InputError
 from pml_torch.hierarchy.learned import learned_merges
-from pml_torch.inference import batching
+from pml_torch.inference import batching, segmenting, stuff
 from pml_torch.inference.pipeline import Pipeline
 from pml_torch.inference.predictor import Predictor
 from pml_torch.inference.prompts import PreparedImage
+from pml_torch.inference.scoring import Scorer
 from pml_torch.inference.tiling import TiledImage
 from pml_torch.io.image import Image
 from pml_torch.io.images import ImageLike, read_image
 from pml_torch.io.selection import Selection
 from pml_torch.networks import Networks
-from pml_torch.runtime import memory
+from pml_torch.runtime import host, memory
 from pml_torch.structures.hierarchy import Hierarchy
+from pml_torch.structures.objects import Objects
 from pml_torch.structures.proposals import Proposals, check_top_k
+from pml_torch.structures.tile import Size
 
 
 class Proposer(nn.Module):
-    """Turns images into ranked object masks. `pml_torch.load` builds a trained one.
+    """Turns images into their objects, or into ranked masks. `pml_torch.load` builds a trained one.
 
     Each method that takes an image also takes `channels`, `plane` and `project`, which pick the picture out of a file
     or an array that holds more.
@@ -60,7 +65,14 @@ class Proposer(nn.Module):
 
     @torch.compiler.disable
     def propose(
-        self, image: Any, top_k: int = 1000, superpixels: Any = None, *, features: bool = False, **selection: Any
+        self,
+        image: Any,
+        top_k: int = 1000,
+        superpixels: Any = None,
+        *,
+        features: bool = False,
+        diameter: float | None = None,
+        **selection: Any,
     ) -> Any:
         """`Proposals` of at most `top_k` masks for a path, file object, PIL image, array or tensor.
 
@@ -69,16 +81,17 @@ class Proposer(nn.Module):
         Args:
             superpixels: in place of the model's own: a label map [H, W], a `ucm2` or a file of either, one an image.
             features: also give each mask a backbone vector, as `Proposals.features`.
+            diameter: as for `segment`.
         """
-        chosen = self._selection(**selection)
+        chosen, config = self._selection(**selection), self.config.with_diameter(diameter)
         if _is_one_image(image, chosen):
-            return self.propose([image], top_k, [superpixels], features=features, **selection)[0]
+            return self.propose([image], top_k, [superpixels], features=features, diameter=diameter, **selection)[0]
 
         def tiled(image: ImageLike, superpixels: Any) -> TiledImage:
-            return TiledImage.of(read_image(image, selection=chosen), self.config, superpixels)
+            return TiledImage.of(read_image(image, selection=chosen), config, superpixels)
 
         readers, results = (partial(tiled, *pair) for pair in _paired(_each_image(image, chosen), superpixels)), []
-        with closing(self.stream(readers, top_k, features)) as stream:
+        with closing(self.stream(readers, top_k, features, diameter)) as stream:
             for result in stream:
                 if isinstance(result, InputError):
                     raise result
@@ -89,12 +102,33 @@ class Proposer(nn.Module):
         return self.propose(*arguments, **options)
 
     def stream(
-        self, readers: Iterable[batching.Reader], top_k: int, features: bool = False
+        self, readers: Iterable[batching.Reader], top_k: int, features: bool = False, diameter: float | None = None
     ) -> Generator[Proposals | InputError, None, None]:
         """As `batching.stream`, for a job that must outlive a bad image."""
         check_top_k(top_k)
-        size = batching.batch_size(self.batch_size, self.device)
-        return batching.stream(Pipeline(self.predictor, top_k, features, size), readers)
+        return batching.stream(Pipeline(self._scorer(diameter), top_k, features), readers)
+
+    @torch.compiler.disable
+    def segment(
+        self, image: ImageLike, diameter: float | None = None, everything: bool = False, **selection: Any
+    ) -> Objects:
+        """The objects in an image, with no overlaps.
+
+        Args:
+            diameter: a typical object's, in pixels, in place of the one that the model remembers, if any. The image is
+                worked at the scale that suits it, in as many tiles as that takes.
+            everything: also divide what is left into regions, which follow the objects and score 0.
+        """
+        scorer = self._scorer(diameter)
+        read, config = self._read(image, selection), scorer.predictor.config
+        tiled = TiledImage.of(read, config)
+        with self.networks.inference():
+            chosen = segmenting.choices(tiled, scorer.in_turn(tiled), config, config.object_threshold)
+            labels, scores = segmenting.labelled(tiled, chosen, config.calibration, self.workers)
+        if everything:
+            regions = host.to_host(self._hierarchy(read.pixels, self.config.working_size(*read.size)).cut(stuff.LEVEL))
+            scores = np.pad(scores, (0, stuff.fill(labels, regions, self.workers)))
+        return Objects(torch.from_numpy(labels), torch.from_numpy(scores), read).to(self.device)
 
     @torch.compiler.disable
     def prepare(self, image: ImageLike, **selection: Any) -> PreparedImage:
@@ -104,13 +138,21 @@ class Proposer(nn.Module):
     @torch.compiler.disable
     def hierarchy(self, image: ImageLike, **selection: Any) -> Hierarchy:
         """Nested segmentations of an image: the learned ones if the model has that head, and else its plain UCM."""
-        read, segmenter, settings = self._read(image, selection), self.networks.segmenter, self.config.hierarchy
+        read = self._read(image, selection)
+        return self._hierarchy(read.pixels, read.size)
+
+    def _hierarchy(self, pixels: torch.Tensor, size: Size) -> Hierarchy:
+        segmenter, settings = self.networks.segmenter, self.config.hierarchy
         with self.networks.inference():
-            scene = self.predictor.observe(read.pixels)
+            scene = self.predictor.observe(pixels)
             tree = (
                 learned_merges(segmenter, settings, scene) if segmenter and settings else (scene.merges, scene.levels)
             )
-            return Hierarchy.at_size(scene.graph.labels, *tree, read.size)
+            return Hierarchy.at_size(scene.graph.labels, *tree, size)
+
+    def _scorer(self, diameter: float | None) -> Scorer:
+        predictor = replace(self.predictor, config=self.config.with_diameter(diameter))
+        return Scorer(predictor, batching.batch_size(self.batch_size, self.device))
 
     def _selection(self, channels: Any = None, plane: Any = None, project: Any = None) -> Selection:
         return Selection.of(channels, plane, project).over(self.config.selection)

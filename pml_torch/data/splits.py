@@ -72,8 +72,4 @@ def _contents(paths: set[Path]) -> dict[Path, Hashable]:
         with path.open("rb") as file:
             file.seek(size // 2)
             alike[size, zlib.crc32(file.read(GLIMPSE))].append(path)
-    return {
-        path: file_hash(path) if len(group) > 1 else path
-        for group in alike.values()
-        for path in group
-    }
+    return {path: file_hash(path) if len(group) > 1 else path for group in alike.values() for path in group}

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from typing import Any
 
 import torch
@@ -18,7 +18,7 @@ from pml_torch.structures.proposals import Proposals
 GPU_BATCH = 32
 IN_FLIGHT = 3  # batches, each with a thread and a CUDA stream of its own
 
-Reader = Callable[[], TiledImage]
+Reader = Callable[[], TiledImage | InputError]
 
 
 def batch_size(chosen: int | None, device: torch.device) -> int:
@@ -29,8 +29,9 @@ def batch_size(chosen: int | None, device: torch.device) -> int:
 
 def stream(pipeline: Pipeline, readers: Iterable[Reader]) -> Generator[Proposals | InputError, None, None]:
     """Each image's proposals on the CPU, or the error that reading it raised, in order."""
-    remaining, size = iter(readers), pipeline.batch_size
-    batches = iter(lambda: list(islice(remaining, size)), [])
+    remaining, size = iter(readers), pipeline.scorer.batch_size
+    take = _read_ahead if pipeline.predictor.config.diameter else islice
+    batches = iter(lambda: list(take(remaining, size)), [])
     first = list(islice(batches, 2 if size > 1 else 1))
     batches = chain(first, batches)
     with pipeline.predictor.networks.evaluating():
@@ -40,14 +41,23 @@ def stream(pipeline: Pipeline, readers: Iterable[Reader]) -> Generator[Proposals
             yield outcome if isinstance(outcome, InputError) else outcome.enlarged(pipeline.predictor.workers)
 
 
-def _work(pipeline: Pipeline, batch: list[Reader]) -> list[Draft | InputError]:
-    def read(reader: Reader, _: int | None) -> TiledImage | InputError:
-        try:
-            return reader()
-        except InputError as error:
-            return error
+def _read_ahead(readers: Iterator[Reader], tiles: int) -> Iterator[Reader]:
+    """As many images as hold this many `tiles`. One in a grid keeps its pixels, so a batch cannot have dozens."""
+    while tiles > 0 and (reader := next(readers, None)):
+        outcome = _read(reader)
+        tiles -= 1 if isinstance(outcome, InputError) else len(outcome.tiles)
+        yield repeat(outcome).__next__
 
-    outcomes = host.map_images(read, batch, workers=pipeline.predictor.workers)
+
+def _read(reader: Reader) -> TiledImage | InputError:
+    try:
+        return reader()
+    except InputError as error:
+        return error
+
+
+def _work(pipeline: Pipeline, batch: list[Reader]) -> list[Draft | InputError]:
+    outcomes = host.map_threads(_read, batch, pipeline.predictor.workers if len(batch) > 1 else 1)
     drafts = iter(pipeline([outcome for outcome in outcomes if isinstance(outcome, TiledImage)]))
     return [outcome if isinstance(outcome, InputError) else next(drafts) for outcome in outcomes]
 

@@ -27,6 +27,11 @@ class Joined:
     labels: Tensor  # int32 [h, w]
     parents: Tensor  # int64 [tiles, atoms], each atom's superpixel in each tile, or -1 outside it
 
+    @classmethod
+    def of_tile(cls, part: Candidates) -> "Joined":
+        """On the tile's own superpixels."""
+        return cls([part], part.graph.labels, torch.arange(len(part.graph), device="cpu")[None])
+
     @cached_property
     def area(self) -> Tensor:
         """[atoms]. On a map that is smaller than the working size, some have none."""
@@ -68,9 +73,8 @@ def join(image: TiledImage, parts: list[Candidates], workers: int | None) -> Joi
         return Joined(parts, image.given.labels, image.given.owner[None])
     if len(parts) > 1:
         parts = host.map_threads(lambda part: _most_varied(_clear_of_seams(part)), parts, workers)
-    labels = parts[0].graph.labels
-    if len(parts) == 1 and labels.shape == parts[0].tile.canvas:
-        return Joined(parts, labels, torch.arange(len(parts[0].graph), device="cpu")[None])
+    if len(parts) == 1 and parts[0].graph.labels.shape == image.canvas:
+        return Joined.of_tile(parts[0])
     labels, parents = overlay(torch.stack([_on_canvas(part, workers) for part in parts]))
     return Joined(parts, labels, parents - 1)
 

@@ -1,10 +1,14 @@
 """The best of an image's joined masks. Each order returns at most `limit` rows, and their falling scores."""
 
+from collections.abc import Callable
+
 from torch import Tensor
 
 from pml_torch.inference.joining import Joined
 from pml_torch.ranking.coverage import cover
 from pml_torch.structures.masks import LARGEST_SHARE, distinct
+
+Order = Callable[[Joined, int], tuple[Tensor, Tensor]]
 
 
 def by_coverage(joined: Joined, limit: int) -> tuple[Tensor, Tensor]:

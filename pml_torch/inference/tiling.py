@@ -1,39 +1,77 @@
-"""Cutting an image into the tiles that are worked: the whole of it, and any enlarged crops."""
+"""Cutting an image into the tiles that are worked: the whole of it and any enlarged crops, or else a grid."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
+from torch import Tensor
+
 from pml_torch.config import ModelConfig
 from pml_torch.inference.given_superpixels import GivenSuperpixels
+from pml_torch.inference.grid import Grid
 from pml_torch.io.image import Image
 from pml_torch.io.images import resize
-from pml_torch.structures.tile import Size, Tile, Window
+from pml_torch.runtime.jit import Array
+from pml_torch.structures.tile import Size, Tile, Window, clearance
 
 OVERLAP = 0.2  # of a tile's side
 
 
 @dataclass(frozen=True)
+class GridTiles(Sequence[Tile]):
+    """Each is cut when it is asked for: together, enlarged tiles would take many times the image's memory."""
+
+    pixels: Tensor  # uint8 [3, h, w], of the canvas
+    grid: Grid
+
+    def __len__(self) -> int:
+        return len(self.grid.places)
+
+    def __getitem__(self, index: Any) -> Any:
+        window, size, _ = self.grid.places[index]
+        return Tile(resize(self.pixels[:, *window], size), window, self.grid.canvas)
+
+
+@dataclass(frozen=True)
 class TiledImage:
     size: Size  # of the original
-    tiles: list[Tile]  # the first is the whole image
+    canvas: Size
+    tiles: Sequence[Tile]  # without a grid, the first is the whole image
     given: GivenSuperpixels | None = None
+    grid: Grid | None = None
 
     @classmethod
     def of(cls, image: Image, config: ModelConfig, superpixels: Any = None) -> "TiledImage":
+        if config.diameter and superpixels is None:
+            grid = Grid.of(image.size, config)
+            tiles = GridTiles(resize(image.pixels, grid.canvas), grid)
+            if len(tiles) > 1:
+                return cls(image.size, grid.canvas, tiles, grid=grid)
+            return cls(image.size, grid.canvas, list(tiles))
+        return cls._whole(image, config, superpixels)
+
+    def owns(self, index: int, boxes: Array) -> Array:
+        """bool [C]: the `boxes` [C, 4] on the canvas that a tile answers for. No seam cuts them."""
+        if self.grid:
+            return self.grid.owns(self.grid.places[index], boxes)
+        rows, columns = self.tiles[index].window
+        return (clearance(rows, self.canvas[0], boxes, 0) > 0) & (clearance(columns, self.canvas[1], boxes, 1) > 0)
+
+    @classmethod
+    def _whole(cls, image: Image, config: ModelConfig, superpixels: Any) -> "TiledImage":
         working = config.working_size(*image.size)
         canvas = min(image.size, config.working_size(*image.size, _zoom(config.tiles)))
         tiles = [Tile.whole(image.pixels, working, canvas)]
         if superpixels is not None:
-            return cls(
-                image.size, tiles, GivenSuperpixels.of(superpixels, image.size, working, config.superpixel_level or 0)
-            )
+            given = GivenSuperpixels.of(superpixels, image.size, working, config.superpixel_level or 0)
+            return cls(image.size, canvas, tiles, given)
         if config.tiles > 1:
             pixels = resize(image.pixels, canvas)
             tiles += [
                 Tile(resize(pixels[:, *window], working), window, canvas) for window in _windows(canvas, config.tiles)
             ]
-        return cls(image.size, tiles)
+        return cls(image.size, canvas, tiles)
 
 
 def _zoom(tiles: int) -> float:
