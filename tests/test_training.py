@@ -17,7 +17,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import pml_torch
 from pml_torch import checkpoint
 from pml_torch.cli.main import main
+from pml_torch.learning.cache import Cache
+from pml_torch.learning.stages.ranker import RankerStage
 from pml_torch.learning.stages.regions import RegionStage
+from pml_torch.learning.store import Store
+from pml_torch.learning.team import Team
 
 SHAPES = "shapes (é)"
 NO_STAGES = ["edges.steps=0", "regions.steps=0", "learner.rounds=0", "ranker.steps=0", "val_images=0"]
@@ -89,6 +93,15 @@ def test_no_checkpoint_offers_an_untrained_hierarchy(folder):
     for name in ("edges", "regions", "weights", "ranker"):
         content = checkpoint.read(folder / f"one/checkpoints/{name}.ckpt")
         assert content["config"]["hierarchy"] is None and not any("segmenter" in key for key in content["state"])
+
+
+def test_a_stages_cache_follows_the_heads_that_it_reads_and_no_others(tmp_path):
+    model = pml_torch.load("fast", "cpu")
+    store = Store(Cache(tmp_path), model, Team(torch.device("cpu"))).reading(RankerStage.reads)
+    for head, is_read in [("contours", True), ("regions", True), ("energy", True), ("ranker", False)]:
+        before = store.derived("candidates", [], print).depends_on
+        next(getattr(model.networks, head).parameters()).add_(1)
+        assert (store.derived("candidates", [], print).depends_on != before) == is_read, head
 
 
 def test_a_run_that_refuses_changes_nothing(folder, capsys):

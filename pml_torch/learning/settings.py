@@ -104,7 +104,7 @@ class Settings(Section):
     out: Location | None
     seed: Count
     init: ModelName | None
-    shipped: ModelName  # what `model=` named, from which a fine-tuning run starts
+    shipped: str  # what `model=` named; only the recipes read it, as their `init`
     adapt: bool
     validate_first: bool
     val_images: Count | None
