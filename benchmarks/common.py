@@ -70,13 +70,13 @@ def labelled_scenes(model, samples):
     """Each image with objects: its sample and scene, and what `best_iou` needs of its truth."""
     from tqdm import tqdm
 
-    from pml_torch.learning.store import superpixel_overlaps
+    from pml_torch.learning.labels import Labels
     from pml_torch.learning.views import views_of
 
     for sample in tqdm(samples, unit="image", leave=False):
         truth = sample.truth()
         scene = model.predictor.observe(sample.image().pixels)
-        overlap, known = superpixel_overlaps(views_of(sample, truth, model.config, [1])[0], scene.graph.labels.numpy())
+        overlap, known, *_ = Labels.of(views_of(sample, truth, model.config, [1])[0], scene.graph.labels.numpy())
         if len(overlap):
             yield sample, scene, overlap, known
 

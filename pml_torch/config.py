@@ -45,6 +45,10 @@ class ModelConfig:
 
     hierarchy: dict[str, Any] | None = None  # the learned merging's settings; without them, it is the plain UCM
 
+    heads: str = "small"  # a name in `modeling.shapes`
+    detail_seeds: float = 0.0  # the share of the seeds that ask for the smallest thing where they are
+    kind_weights: list[float] | None = None  # what other objects, parts and stuff count for beside a main object
+
     channels: list[int] | None = None
     plane: int | None = None
     project: str | None = None

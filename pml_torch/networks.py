@@ -13,11 +13,13 @@ from pml_torch.energy.cue import Cue
 from pml_torch.energy.energy import Energy
 from pml_torch.errors import InputError
 from pml_torch.modeling import vgg
-from pml_torch.modeling.backbone import Backbone, Frozen
+from pml_torch.modeling.backbone import Backbone
 from pml_torch.modeling.contours import DETAIL_STRIDE, WIDTHS, ContourDetector
+from pml_torch.modeling.pretrained import Frozen
 from pml_torch.modeling.ranker import RankerNetwork
 from pml_torch.modeling.region_network import RegionNetwork
 from pml_torch.modeling.representation import Segmenter
+from pml_torch.modeling.shapes import SHAPES
 
 RANKERS = ("learned", "closure", *vgg.VARIANTS)
 
@@ -27,13 +29,18 @@ class Networks(nn.Module):
         super().__init__()
         if config.ranker not in RANKERS:
             raise InputError(f"the ranker must be one of {', '.join(RANKERS)}, not {config.ranker!r}")
+        if config.heads not in SHAPES:
+            raise InputError(f"the heads must be one of {', '.join(SHAPES)}, not {config.heads!r}")
+        shape = SHAPES[config.heads]
         self.backbone = Backbone(config.backbones, backbone_dir)
         maps = self.backbone.channels, self.backbone.strides
         self.contours = ContourDetector(*maps)
         features = WIDTHS[DETAIL_STRIDE] + sum(self.backbone.channels[1:])  # of a superpixel
-        self.regions = RegionNetwork(features) if config.learned_cues else None
+        self.regions = RegionNetwork(features, shape) if config.learned_cues else None
         self.energy = Energy(config.cues, {cue.__name__: cue for cue in cues})
-        self.ranker = RankerNetwork(features)
+        # The region network's embedding has learned from four times the images that the ranker does.
+        embedded = shape.kinds and config.learned_cues
+        self.ranker = RankerNetwork(shape.region_width if embedded else features, shape, embedded)
         self.vgg = vgg.VggRanker(backbone_dir) if config.ranker in vgg.VARIANTS else None
         self.segmenter = Segmenter(*maps, config.hierarchy["classifier"]) if config.hierarchy else None
 

@@ -6,7 +6,7 @@ from conftest import FIXTURES
 
 import pml_torch
 from pml_torch import InputError, checkpoint
-from pml_torch.modeling import backbone
+from pml_torch.modeling import pretrained
 
 
 class Payload:
@@ -58,7 +58,7 @@ def test_a_backbone_that_cannot_be_had_is_named(monkeypatch, tmp_path):
     def refuse(*_, **__):
         raise type("ProxyError", (Exception,), {})("403")
 
-    monkeypatch.setattr(backbone, "hf_hub_download", refuse)
+    monkeypatch.setattr(pretrained, "hf_hub_download", refuse)
     with pytest.raises(InputError, match="cannot download .*ProxyError"):
         pml_torch.load("fast")
     (folder := tmp_path / checkpoint.read("fast")["config"]["backbones"][0]["name"]).mkdir()

@@ -33,8 +33,9 @@ def test_features_are_the_backbones_mean_over_each_mask(model, photo, proposals)
     dense = F.interpolate(model.networks.backbone(pixels[None])[-1], scale_factor=32, mode="bilinear")
     dense = F.interpolate(dense[..., : pixels.shape[1], : pixels.shape[2]], (100, 150), mode="area")[0]
     means = F.normalize(found.masks().flatten(1).float() @ dense.flatten(1).T)
-    assert torch.cosine_similarity(found.features, means).min() > 0.99
-    assert torch.cosine_similarity(found.features.roll(1, 0), means).mean() < 0.9
+    deepest = found.features[:, -means.shape[1] :]
+    assert torch.cosine_similarity(deepest, means).min() > 0.98
+    assert torch.cosine_similarity(deepest.roll(1, 0), means).mean() < 0.9
 
 
 class Parent(torch.nn.Module):

@@ -14,7 +14,7 @@ from pml_torch.energy.discs import Discs
 from pml_torch.energy.symmetry import potential
 from pml_torch.io.images import read_image
 from pml_torch.modeling import vgg
-from pml_torch.modeling.backbone import normalise, pretrained
+from pml_torch.modeling.pretrained import normalise, pretrained
 from pml_torch.runtime.files import SAMPLES
 
 SHAPES = {

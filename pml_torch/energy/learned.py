@@ -27,7 +27,7 @@ def beliefs(network: RegionNetwork, scene: Scene, seeds: Seeds, workers: int | N
     embedding, area, centre, sides = map(graph.tables, tables)
     closeness = graph.length * scene.learned.affinity.detach().sigmoid()
     superpixels = Superpixels(embedding, area, centre, sides, graph.adjacency, closeness)
-    logits = network(superpixels, _prompt_features(scene, seeds, anchor, workers), anchor, start)
+    logits = network(superpixels, _prompt_features(scene, seeds, anchor, workers), anchor, start, seeds.detail.float())
     return logits.transpose(1, 2).flatten(2)
 
 

@@ -7,22 +7,31 @@ from pml_torch.energy import geodesics
 from pml_torch.structures.scene import Scene
 from pml_torch.structures.seeds import Seeds
 
-SEED_REACH = 1.0
+SEED_REACH, DETAIL_REACH = 1.0, 0.5  # the distances beyond which a seed is no better for being far from the others
 BACKGROUND_WEIGHT = 0.1  # some seeds go where the network sees no object: it has not been shown every kind
 MIXTURE_ROUNDS = 10
 
 
-def location_seeds(scene: Scene, count: int | None, workers: int | None = None) -> Seeds:
-    """`count` seeds spread over the likely objects, with None one on every superpixel, and with 0 a blank one."""
+def location_seeds(scene: Scene, count: int | None, details: float = 0.0, workers: int | None = None) -> Seeds:
+    """`count` seeds spread over the likely objects, with None one on every superpixel, and with 0 a blank one.
+
+    The share `details` of them go where small things of any kind are likely, and ask for those.
+    """
     if count == 0:
         return Seeds.at(scene, torch.full((1,), -1, device=scene.ucm.device))
     if count is None:
         return Seeds.at(scene, torch.arange(len(scene.graph) // scene.graph.images, device=scene.ucm.device))
-    weight = scene.graph.area.sqrt()
-    if scene.encoding is not None:
-        # A small object has few superpixels to be hit by, so each of them weighs more.
-        weight = (scene.encoding.objectness.sigmoid() + BACKGROUND_WEIGHT) * scene.encoding.share.sigmoid().sqrt()
-    return Seeds.at(scene, geodesics.farthest_points(scene, weight, count, SEED_REACH, workers))
+    if scene.encoding is None:
+        return Seeds.at(scene, geodesics.farthest_points(scene, scene.graph.area.sqrt(), count, SEED_REACH, workers))
+    # A small object has few superpixels to be hit by, so each of them weighs more.
+    encoding, detailed = scene.encoding, round(details * count)
+    weight = (encoding.objectness.sigmoid() + BACKGROUND_WEIGHT) * encoding.share.sigmoid().sqrt()
+    wholes = geodesics.farthest_points(scene, weight, count - detailed, SEED_REACH, workers)
+    if not detailed:
+        return Seeds.at(scene, wholes)
+    small = geodesics.farthest_points(scene, encoding.detail_share.sigmoid(), detailed, DETAIL_REACH, workers)
+    places = torch.cat([wholes, small], 1)
+    return Seeds.at(scene, places, torch.arange(places.shape[1], device=places.device) >= wholes.shape[1])
 
 
 def colour_seeds(scene: Scene, components: int) -> Seeds:
@@ -31,7 +40,7 @@ def colour_seeds(scene: Scene, components: int) -> Seeds:
     distinct = ~torch.eye(components, dtype=torch.bool, device=density.device)
     odds = (density[:, None] - density[None])[distinct]
     nowhere = torch.zeros_like(odds, dtype=torch.bool)
-    return Seeds(nowhere, nowhere, odds.new_zeros(len(odds), 4), colour_odds=odds)
+    return Seeds(nowhere, nowhere, odds.new_zeros(len(odds), 4), nowhere[:, 0], colour_odds=odds)
 
 
 def _mixture_log_density(colour: Tensor, area: Tensor, components: int) -> Tensor:

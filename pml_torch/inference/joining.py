@@ -49,14 +49,12 @@ class Joined:
         return torch.from_numpy(members)
 
     def features(self, rows: Tensor) -> Tensor:
-        """[len(rows), D] on the CPU: the mean of the backbone's deepest map over each mask, in its own tile."""
-        features = torch.empty(len(rows), self.parts[0].scene.deepest, device="cpu")
+        """[len(rows), D] on the CPU: the mean of the backbone's maps over each mask, in its own tile."""
+        features = torch.empty(len(rows), self.parts[0].scene.backbone_features.shape[1], device="cpu")
         for part, places, own in self._by_tile(rows):
             scene = part.scene
             shares = host.to_device(area_shares(own, part.graph.area)[0], scene.features.device)
-            features[places] = host.to_host(
-                shares @ scene.graph.tables(scene.features)[part.index, :, -scene.deepest :]
-            )
+            features[places] = host.to_host(shares @ scene.graph.tables(scene.backbone_features)[part.index])
         return features
 
     def _by_tile(self, rows: Tensor) -> list[tuple[Candidates, Tensor, Tensor]]:

@@ -59,7 +59,8 @@ class Pipeline:
     ) -> tuple[Proposals, Joined, Tensor]:
         joined = join(image, parts, workers)
         rows, scores = self._order(joined, self.top_k)
-        return Proposals(joined.labels, joined.members(rows), scores, joined.scores.iou[rows]), joined, rows
+        _, iou, kinds = joined.scores.take(rows)
+        return Proposals(joined.labels, joined.members(rows), scores, iou, kind_indices=kinds), joined, rows
 
     def _stitched(self, image: TiledImage) -> Proposals:
         return stitch(image, self.scorer.in_turn(image), self._order, self.top_k, self.features, self.predictor.workers)

@@ -47,7 +47,9 @@ class Predictor:
     def ranker(self) -> rankers.Ranker:
         if self.networks.vgg and self.config.ranker in vgg.VARIANTS:
             return rankers.Vgg(self.networks.vgg, self.config.ranker)
-        return rankers.Learned(self.networks.ranker) if self.config.ranker == "learned" else rankers.by_closure
+        if self.config.ranker == "closure":
+            return rankers.by_closure
+        return rankers.Learned(self.networks.ranker, self.config.kind_weights)
 
     def candidates(self, tiles: list[Tile], labels: Tensor | None = None) -> list[Candidates]:
         """Every step, for tiles of one size. `labels` [h, w] replaces their superpixels."""
@@ -78,7 +80,9 @@ class Predictor:
 
     def seeds(self, scene: Scene) -> Seeds:
         """The location seeds."""
-        return self.believed(scene, location_seeds(scene, self.config.seed_count, self.workers))
+        return self.believed(
+            scene, location_seeds(scene, self.config.seed_count, self.config.detail_seeds, self.workers)
+        )
 
     def believed(self, scene: Scene, seeds: Seeds) -> Seeds:
         """With the region network's belief about each one's object, if the model has one."""

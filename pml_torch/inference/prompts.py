@@ -102,7 +102,7 @@ class PreparedImage:
                 marks[side, 0, superpixel] = True
         corners = [max(x1, 0), max(y1, 0), min(x2, width), min(y2, height)]
         working = [side * scale * len(boxes) for side, scale in zip(corners, self.tile.scale * 2)]
-        return Seeds(marks[0], marks[1], torch.tensor([working], device=device), prompted=True)
+        return Seeds(marks[0], marks[1], torch.tensor([working], device=device), marks.new_zeros(1), prompted=True)
 
 
 def _rows(values: Any, length: int, what: str) -> list[list[float]]:

@@ -44,7 +44,7 @@ def labelled(
 
 def _eligible(part: Candidates, image: TiledImage, config: ModelConfig) -> Tensor:
     """bool [C]: the masks that may be whole objects."""
-    eligible = getattr(part.scores, "kind", torch.zeros_like(part.scores.quality)) == 0
+    eligible = part.scores.kind == 0
     if config.diameter is not None:
         boxes = part.tile.on_canvas(mask_boxes(part.members, part.graph.boxes).numpy())
         longest = LENIENCE * config.longest_object * config.diameter * max(image.canvas) / max(image.size)

@@ -29,7 +29,7 @@ class _Share:
     window: Window
     superpixels: Array  # over the window
     members: sparse.csr_array  # bool [K, n]
-    columns: list[Array]  # the scores, the predicted IoUs and any features
+    columns: list[Array]  # the scores, the predicted IoUs, the kinds and any features
 
     def above(self, score: float) -> "_Share":
         rows = np.flatnonzero(self.columns[0] >= score)
@@ -65,7 +65,7 @@ def _share(
     boxes = part.tile.on_canvas(mask_boxes(part.members[rows], part.graph.boxes).numpy())
     owned = torch.from_numpy(image.owns(index, boxes))
     rows, scores = rows[owned][:limit], scores[owned][:limit]
-    columns = [scores, part.scores.iou[rows], *([joined.features(rows)] if features else [])]
+    columns = [scores, part.scores.iou[rows], part.scores.kind[rows], *([joined.features(rows)] if features else [])]
     labels = resize_labels(part.graph.labels, part.tile.extent, workers).numpy()
     return _Share(
         part.tile.window,

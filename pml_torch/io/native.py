@@ -8,18 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from pml_torch.errors import InputError
-from pml_torch.runtime.files import atomic_write
 from pml_torch.runtime.jit import Array
 
 VERSION = 1
 
 
-def write(path: Path, superpixels: Array, members: Array, scores: Array, predicted_iou: Array) -> None:
-    with atomic_write(path) as file:
-        file.write(encode(superpixels, members, scores, predicted_iou))
-
-
-def encode(superpixels: Array, members: Array, scores: Array, predicted_iou: Array) -> bytes:
+def encode(superpixels: Array, members: Array, scores: Array, predicted_iou: Array, kinds: list[str]) -> bytes:
     file = io.BytesIO()
     np.savez_compressed(
         file,
@@ -29,17 +23,20 @@ def encode(superpixels: Array, members: Array, scores: Array, predicted_iou: Arr
         members=np.packbits(members, axis=1),
         scores=scores,
         predicted_iou=predicted_iou,
+        kinds=np.array(kinds, str),
     )
     return file.getvalue()
 
 
-def read(path: Path) -> tuple[Array, Array, Array, Array]:
+def read(path: Path) -> tuple[Array, Array, Array, Array, list[str] | None]:
+    """What `encode` takes. Early files have no kinds."""
     try:
         with path.open("rb") as stream, np.load(stream) as file:
             version = int(file["pml_proposals_version"])
             if version <= VERSION:
                 superpixels, count = file["superpixels"].astype(np.int32), int(file["superpixel_count"])
                 packed, scores, predicted_iou = file["members"], file["scores"], file["predicted_iou"]
+                kinds = file["kinds"].ravel().tolist() if "kinds" in file else None
     except (KeyError, ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{path} is not a pml-torch proposals file, or is truncated") from error
     if version > VERSION:
@@ -48,6 +45,7 @@ def read(path: Path) -> tuple[Array, Array, Array, Array]:
         )
     # The kernels index by these values unchecked.
     in_range = superpixels.ndim == 2 and superpixels.size and 0 <= superpixels.min() <= superpixels.max() < count
+    in_range = in_range and (kinds is None or len(kinds) == scores.size)
     if not (in_range and packed.shape == (scores.size, -(-count // 8)) and scores.shape == predicted_iou.shape):
         raise InputError(f"{path} is damaged: its arrays do not fit one another")
-    return superpixels, np.unpackbits(packed, axis=1, count=count).view(bool), scores, predicted_iou
+    return superpixels, np.unpackbits(packed, axis=1, count=count).view(bool), scores, predicted_iou, kinds

@@ -98,6 +98,8 @@ class ModelSettings(ModelConfig):
     area_step: Annotated[Number, Field(ge=0, le=100)]
     cluster_overlap: Share
     hierarchy: Annotated[dict[str, Any], _plain(HierarchySettings)] | None = None
+    detail_seeds: Annotated[Number, Field(ge=0, le=0.9)] = 0.0
+    kind_weights: Annotated[list[Share], Field(min_length=3, max_length=3)] | None = None
 
 
 class Settings(Section):

@@ -25,8 +25,10 @@ class Start:
         if settings.init:
             content = checkpoint.read(settings.init)
             earlier = ModelConfig(**content["config"])
-            if earlier.backbones != config.backbones:
-                raise InputError(f"init={settings.init} has other backbones: give it as model= instead, or init=null")
+            if (earlier.backbones, earlier.heads) != (config.backbones, config.heads):
+                raise InputError(
+                    f"init={settings.init} has other backbones or heads: give it as model= instead, or init=null"
+                )
             selection = selection.over(earlier.selection)
             self.has_hierarchy = bool(config.hierarchy) and earlier.hierarchy == config.hierarchy
             known = checkpoint.cue_weights(content)

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pml_torch.data.sample import decode
 from pml_torch.learning.cache import Cache
+from pml_torch.learning.labels import Labels
+from pml_torch.learning.outlines import edge_target
 from pml_torch.learning.team import Team
-from pml_torch.learning.views import View, edge_target
+from pml_torch.learning.views import View
 from pml_torch.proposer import Proposer
 from pml_torch.runtime.digest import digest
 from pml_torch.runtime.host import to_numpy
@@ -88,14 +89,13 @@ class Store:
         return self.fill(Table(self.cache, "partitions", None), views, compute)
 
     def scenes(self, views: list[View]) -> Table:
-        """Each view's `scene`, its objects' `overlap` with the superpixels, and the superpixels' `known` area."""
+        """Each view's `scene` and `labels`, as plain containers."""
         model, maps = self.model, self.maps(views)
 
         def compute(view: View) -> dict[str, Any]:
             own_maps = [feature_map.to(model.device).float() for feature_map in maps[view]]
             _, scene = next(model.predictor.scenes(view.pixels()[None].to(model.device), own_maps))
-            overlap, known = superpixel_overlaps(view, to_numpy(scene.graph.labels))
-            return {"scene": scene.tensors(), "overlap": overlap, "known": known}
+            return {"scene": scene.tensors(), "labels": Labels.of(view, to_numpy(scene.graph.labels))._asdict()}
 
         superpixels = [model.config.superpixel_area, model.config.superpixel_level]
         return self.fill(
@@ -103,16 +103,3 @@ class Store:
             views,
             compute,
         )
-
-
-def superpixel_overlaps(view: View, labels: np.ndarray) -> tuple[Tensor, Tensor]:
-    """Pixels of the view [objects, n] and [n], counted at the annotation's own resolution."""
-    truth, count = view.sample.truth(), labels.max() + 1
-    original = np.asfortranarray(view.unwarp(labels, truth.size)).ravel("F")
-    ignored = truth.ignored().ravel("F")
-    overlap = np.zeros((len(truth.objects), count))
-    for row, mask in zip(overlap, truth.objects):
-        row[:] = np.bincount(original[decode(mask).ravel("F") & ~ignored], minlength=count)
-    known = np.bincount(original[~ignored], minlength=count)
-    scale = np.bincount(labels.ravel()) / np.bincount(original, minlength=count).clip(1)
-    return torch.tensor(overlap[overlap.any(axis=1)] * scale).float(), torch.tensor(known * scale).float()

@@ -1,20 +1,16 @@
-"""Augmented views of training images, with their backbone maps and edge targets."""
+"""Augmented views of training images."""
 
 from dataclasses import asdict, dataclass
 
 import numpy as np
-import torch
-from scipy import ndimage
 from torch import Tensor
 
 from pml_torch.config import ModelConfig
-from pml_torch.data.sample import Sample, Truth, decode
+from pml_torch.data.sample import Sample, Truth
 from pml_torch.io.images import resize
 from pml_torch.io.selection import Selection
 from pml_torch.regions.resampling import resample
 from pml_torch.runtime.digest import digest
-
-VOID_BAND = 4  # VOC draws a void band along each outline; the outline is taken to be its middle
 
 
 @dataclass
@@ -49,26 +45,3 @@ def views_of(sample: Sample, truth: Truth, config: ModelConfig, scales: list[flo
         image_key = digest(content, size, scale < 0, asdict(config.selection))
         views.append(View(sample, size, scale < 0, config.selection, image_key, digest(image_key, labels)))
     return views
-
-
-def edge_target(view: View) -> Tensor:
-    """float16 [h, w]: the share of annotators who put a boundary beside each pixel, or -1 where that is unknown."""
-    truth = view.sample.truth()
-    if truth.partitions:
-        return torch.from_numpy(np.mean([outlines(view.warp(p)) for p in truth.partitions], axis=0)).half()
-    labels = np.zeros(truth.size, np.int64)
-    for index, mask in enumerate(truth.objects, start=1):
-        inside = decode(mask)
-        labels[inside] = labels[inside] * 1_000_003 + index  # overlaps get labels of their own
-    unknown = truth.ignored()
-    if unknown.any() and not unknown.all():
-        distance, nearest = ndimage.distance_transform_edt(unknown, return_indices=True)
-        labels, unknown = labels[tuple(nearest)], distance > VOID_BAND
-    return torch.from_numpy(np.where(view.warp(unknown), -1.0, outlines(view.warp(labels)))).half()
-
-
-def outlines(labels: np.ndarray) -> np.ndarray:
-    """The pixels on either side of a change of label."""
-    cross = ndimage.generate_binary_structure(2, 1)
-    labels = np.unique(labels, return_inverse=True)[1].reshape(labels.shape)
-    return ndimage.morphological_gradient(labels, footprint=cross) > 0

@@ -5,23 +5,31 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pml_torch.modeling.layers import Projection, mlp
+from pml_torch.modeling.shapes import HeadShape
 
-POOLED = 24
-MEASURES = 26
+# The outputs, as logits. The recall that a mask earns on the main objects, and its IoU with what it fits best; and,
+# with kinds, the recall that it earns on anything, and whether that is an object, a part or stuff.
+MAIN_RECALL, IOU, ANY_RECALL, KIND = 0, 1, 2, slice(3, 6)
 
 
 class RankerNetwork(nn.Module):
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, shape: HeadShape, embedded: bool) -> None:
+        """If `embedded`, the superpixels' features are the region network's embedding."""
         super().__init__()
-        self.project = Projection(channels, POOLED, 0.5)
-        self.network = mlp(MEASURES + 2 * POOLED, 128, 64, 2)
+        self.kinds, self.embedded, self.measures = shape.kinds, embedded, 30 if shape.kinds else 26
+        width, pooled = shape.ranker_width, shape.ranker_pooled
+        self.project = Projection(channels, pooled, 0.2 if embedded else 0.5)
+        self.network = mlp(self.measures + 2 * pooled, width, width // 2, KIND.stop if self.kinds else ANY_RECALL)
 
     def forward(self, features: Tensor, shares: Tensor, measures: Tensor) -> Tensor:
-        """Logits [..., C, 2] of the recall and the IoU.
+        """[..., C, outputs].
 
         From the superpixels' `features` [..., n, D], their `shares` [..., C, n] of each mask, and the masks' own
-        `measures` [..., C, MEASURES].
+        `measures` [..., C, measures].
         """
+        measures = F.pad(
+            measures, (0, self.measures - measures.shape[-1])
+        )  # without a region network, some are missing
         projected = self.project(features).tanh()
         mean, square = (shares @ torch.cat([projected, projected.square()], -1)).chunk(2, -1)
         pooled = torch.cat([mean, 2 * (square - mean.square()).clamp_min(1e-4).sqrt()], -1)

@@ -7,6 +7,7 @@ seed or a superpixel alone is computed first, and a pair gets only a few dot pro
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pml_torch.modeling.layers import mlp
@@ -61,27 +62,32 @@ class Guess(NamedTuple):
 
 
 class Pass(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, origin_width: int) -> None:
         super().__init__()
-        self.query = mlp(2 * width + 5, 4 * width // 3, KEYS * KEY_WIDTH + PAIR_WIDTH + 2)
+        self.query = mlp(origin_width + width + 3, 4 * width // 3, KEYS * KEY_WIDTH + PAIR_WIDTH + 2)
         self.key = nn.Linear(width, KEYS * KEY_WIDTH + PAIR_WIDTH)
         self.first = nn.Linear(KEYS + PROMPT_FEATURES + PLACE_FEATURES + GUESS_FEATURES, PAIR_WIDTH, bias=False)
         self.second = nn.Linear(PAIR_WIDTH, PAIR_WIDTH // 2)
         self.third = nn.Linear(PAIR_WIDTH // 2, 1)
 
     def forward(self, superpixels: Superpixels, prompt: Tensor, origin: Tensor, guess: Guess) -> Tensor:
-        """New logits [B, S, n]. `origin` [B, S, d + 2] describes the seeds themselves."""
+        """New logits [B, S, n]. `origin` [B, S, origin_width] describes the seeds themselves.
+
+        The pairs are judged in the precision of `prompt`.
+        """
         queries, seed_term, stretch = self._of_seeds(torch.cat([origin, guess.summary(superpixels)], 2))
-        keys, own_term = self._of_superpixels(superpixels.embedding)
+        keys, own_term = self._of_superpixels(superpixels.embedding.to(prompt.dtype))
+        queries, seed_term = queries.to(prompt.dtype), seed_term.to(prompt.dtype)
         # From here on, features come first: [features, B, S, n].
         places = superpixels.centre.permute(2, 0, 1).contiguous()[:, :, None]
         centre, scale = (values.permute(2, 0, 1)[..., None] for values in (guess.centre, guess.spread * stretch))
-        guessed, seeds = guess.features(superpixels), guess.belief.shape[1]
+        guessed, seeds = guess.features(superpixels).to(prompt.dtype), guess.belief.shape[1]
 
         step = max(1, CPU_PAIRS // superpixels.area.numel()) if guessed.is_cpu else seeds
         changes = []
         for rows in (slice(start, start + step) for start in range(0, seeds, step)):
             place = _place_features((places - centre[:, :, rows]) / scale[:, :, rows])
+            place = [part.to(prompt.dtype) for part in place]
             pairs = torch.cat([queries[:, :, rows] @ keys, prompt[:, :, rows], *place, guessed[:, :, rows]])
             changes.append(self._judge(pairs, own_term + seed_term[:, :, rows].contiguous()))
         return guess.logits + 4 * torch.cat(changes, 1)
@@ -94,14 +100,19 @@ class Pass(nn.Module):
 
     def _of_superpixels(self, embedding: Tensor) -> tuple[Tensor, Tensor]:
         """Keys [KEYS, B, KEY_WIDTH, n], and a term [PAIR_WIDTH, B, 1, n]."""
-        keys, term = self.key(embedding).permute(2, 0, 1).contiguous().split([KEYS * KEY_WIDTH, PAIR_WIDTH])
+        rows = F.linear(embedding, self.key.weight.to(embedding.dtype), self.key.bias.to(embedding.dtype))
+        keys, term = rows.permute(2, 0, 1).contiguous().split([KEYS * KEY_WIDTH, PAIR_WIDTH])
         return keys.unflatten(0, (KEYS, KEY_WIDTH)).transpose(1, 2), term[:, :, None]
 
     def _judge(self, pairs: Tensor, terms: Tensor) -> Tensor:
         """Three layers over the first axis, to [B, S, n]. The first adds to `terms` in place."""
-        hidden = terms.view(PAIR_WIDTH, -1).addmm_(self.first.weight, pairs.flatten(1)).relu_()
-        hidden = torch.addmm(self.second.bias[:, None], self.second.weight, hidden).relu_()
-        return (self.third.weight @ hidden + self.third.bias).view(pairs.shape[1:])
+        first, second, bias, third = (
+            part.to(pairs.dtype)
+            for part in (self.first.weight, self.second.weight, self.second.bias, self.third.weight)
+        )
+        hidden = terms.view(PAIR_WIDTH, -1).addmm_(first, pairs.flatten(1)).relu_()
+        hidden = torch.addmm(bias[:, None], second, hidden).relu_()
+        return (third @ hidden + self.third.bias).view(pairs.shape[1:])
 
 
 def _place_features(offset: Tensor) -> list[Tensor]:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torchvision.ops import roi_align
 from tqdm import tqdm
 
-from pml_torch.modeling.backbone import Frozen, half_precision, normalise, pretrained
+from pml_torch.modeling.pretrained import Frozen, half_precision, normalise, pretrained
 
 NAME, REVISION = "vgg16.tv_in1k", "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f"
 VARIANTS = ("vgg", "vgg-shared")

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from PIL import Image as Pillow
 
-from pml_torch.io import native, ucm
+from pml_torch.io import ucm
 from pml_torch.io.image import Image
 from pml_torch.outputs.encoding import compact_json, written
 from pml_torch.outputs.job import Job
@@ -41,7 +41,7 @@ def overlay_jpeg(result: Proposed) -> bytes:
 
 def native_file(result: Proposed) -> bytes:
     found = result.proposals()
-    return native.encode(*map(to_numpy, (found.superpixels, found.members, found.scores, found.predicted_iou)))
+    return found.to_bytes()
 
 
 def coco_part(result: Proposed) -> bytes:

@@ -1,11 +1,9 @@
 """What the learned ranker is told of each mask: its shape, its outline, and how it agrees with the seeds."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from pml_torch.modeling.ranker import MEASURES
 from pml_torch.runtime import host
 from pml_torch.structures.graph import RegionGraph
 from pml_torch.structures.masks import area_shares, boundary_sums, mask_boxes
@@ -15,8 +13,10 @@ from pml_torch.structures.seeds import Seeds
 Columns = dict[str, Tensor]  # each [B, C], scaled to about unit size
 
 
-def describe(scene: Scene, seeds: Seeds, masks: list[Tensor], workers: int | None = None) -> tuple[Tensor, Tensor]:
-    """`area_shares` [B, C, n], and the measures [B, C, MEASURES]; those of a missing region network are 0.
+def describe(
+    scene: Scene, seeds: Seeds, masks: list[Tensor], details: bool, workers: int | None = None
+) -> tuple[Tensor, Tensor]:
+    """`area_shares` [B, C, n], and the measures [B, C, measures], with `details` a few more.
 
     `masks` holds each image's memberships, on the CPU. The rows past an image's own count are padding, and not finite.
     """
@@ -37,7 +37,7 @@ def describe(scene: Scene, seeds: Seeds, masks: list[Tensor], workers: int | Non
     summed = torch.cat(
         [graph.border[:, None], torch.ones_like(graph.area)[:, None], graph.adjacency.node_sums(on_edges)], 1
     )
-    averaged = _of_superpixels(scene)
+    averaged = _of_superpixels(scene, details)
     table = torch.cat([summed / graph.area[:, None], *(values[:, None] for values in averaged.values())], 1)
     sums, means = (shares @ graph.tables(table)).permute(2, 0, 1).split([summed.shape[1], len(averaged)])
     frame, parts, inner = sums[0] * area, sums[1] * area, (sums[2:] * area - outline).clamp_min(0)
@@ -46,8 +46,8 @@ def describe(scene: Scene, seeds: Seeds, masks: list[Tensor], workers: int | Non
     columns |= _contours(dict(zip(along, outline)), dict(zip(along, inner)))
     if seeds.belief is not None:
         columns |= dict(zip(averaged, means))
-        columns |= _agreement(scene, seeds, graph.by_image(seeds.belief.sigmoid()), members, shares, area)
-    return shares, F.pad(torch.stack([*columns.values()], 2), (0, MEASURES - len(columns)))
+        columns |= _agreement(scene, seeds, graph.by_image(seeds.belief.sigmoid()), members, shares, area, details)
+    return shares, torch.stack([*columns.values()], 2)
 
 
 def _along_boundaries(scene: Scene) -> dict[str, Tensor]:
@@ -58,16 +58,13 @@ def _along_boundaries(scene: Scene) -> dict[str, Tensor]:
     return {name: values * scene.graph.length for name, values in means.items()}
 
 
-def _of_superpixels(scene: Scene) -> dict[str, Tensor]:
+def _of_superpixels(scene: Scene, details: bool) -> dict[str, Tensor]:
     """Values [n] that are averaged over each mask."""
     if scene.encoding is None:
         return {}
-    objectness = scene.encoding.objectness
-    return {
-        "objectness logit": objectness / 3,
-        "objectness": 3 * objectness.sigmoid(),
-        "share": scene.encoding.share + 2,
-    }
+    objectness, share = scene.encoding.objectness, scene.encoding.share
+    columns = {"objectness logit": objectness / 3, "objectness": 3 * objectness.sigmoid(), "share": share + 2}
+    return columns | ({"detail share": scene.encoding.detail_share + 2} if details else {})
 
 
 def _shape(
@@ -94,7 +91,9 @@ def _contours(around: Columns, within: Columns) -> Columns:
     }
 
 
-def _agreement(scene: Scene, seeds: Seeds, belief: Tensor, members: Tensor, shares: Tensor, area: Tensor) -> Columns:
+def _agreement(
+    scene: Scene, seeds: Seeds, belief: Tensor, members: Tensor, shares: Tensor, area: Tensor, details: bool
+) -> Columns:
     """How each mask matches the soft masks `belief` [B, S, n]: the nearest one, and those of the seeds on it."""
     own_area = scene.graph.tables(scene.graph.area)[:, None]
     precision, believed = shares @ belief.mT, (belief * own_area).sum(2)
@@ -104,7 +103,16 @@ def _agreement(scene: Scene, seeds: Seeds, belief: Tensor, members: Tensor, shar
     certainty = (belief.square() * own_area).sum(2) / (believed + 1e-6)
     on_mask = members.gather(2, seeds.anchor(scene).argmax(2)[:, None].expand_as(iou)).view(torch.uint8).float()
     votes = on_mask.sum(2)
-    return {
+    by_level = (
+        {
+            "IoU with the nearest whole": 6 * (iou * ~seeds.detail).amax(2) - 3,
+            "IoU with the nearest detail": 6 * (iou * seeds.detail).amax(2) - 3,
+            "largest share inside a whole": 4 * (precision * ~seeds.detail).amax(2) - 2,
+        }
+        if details
+        else {}
+    )
+    return by_level | {
         "IoU with the nearest": 6 * best - 3,
         "share inside the nearest": 4 * precision.gather(2, nearest[..., None])[..., 0] - 2,
         "size against the nearest": (area / (believed.gather(1, nearest) + 1)).log().clamp(-2, 2) * 2,

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from torch import Tensor
 
+from pml_torch.modeling import ranker
 from pml_torch.modeling.ranker import RankerNetwork
 from pml_torch.modeling.vgg import VggRanker
 from pml_torch.ranking.closure import closure_quality
@@ -24,12 +25,24 @@ class Ranker(Protocol):
 @dataclass(frozen=True)
 class Learned:
     network: RankerNetwork
+    kind_weights: list[float] | None
 
     def __call__(self, scene: Scene, seeds: Seeds, masks: list[Tensor], workers: int | None) -> list[Scores]:
-        logits = self.network(scene.graph.tables(scene.features), *describe(scene, seeds, masks, workers))
-        return [
-            Scores(*host.finite(own[: len(members)].T)) for own, members in zip(host.to_host(logits.sigmoid()), masks)
-        ]
+        features = scene.graph.tables(self.features(scene))
+        logits = host.to_host(self.network(features, *describe(scene, seeds, masks, self.network.kinds, workers)))
+        return [self._scores(own, len(members)) for own, members in zip(logits, masks)]
+
+    def features(self, scene: Scene) -> Tensor:
+        """[n, D]."""
+        return scene.learned.embedding if self.network.embedded else scene.features
+
+    def _scores(self, logits: Tensor, count: int) -> Scores:
+        chances = host.finite(logits.sigmoid()[:count])
+        main, iou = chances[:, ranker.MAIN_RECALL], chances[:, ranker.IOU]
+        if not self.network.kinds:
+            return Scores.of_objects(main, iou)
+        other, kinds = (chances[:, ranker.ANY_RECALL] - main).clamp_min(0), logits[:count, ranker.KIND].softmax(1)
+        return Scores(main + other * (kinds @ kinds.new_tensor(self.kind_weights or [0, 0, 0])), iou, kinds.argmax(1))
 
 
 @dataclass(frozen=True)
@@ -40,10 +53,10 @@ class Vgg:
     def __call__(self, scene: Scene, seeds: Seeds, masks: list[Tensor], workers: int | None) -> list[Scores]:
         boxes = [mask_boxes(members, part.boxes) for members, part in zip(masks, scene.graph.parts)]
         qualities = [host.finite(self.network(pixels, own, self.variant)) for pixels, own in zip(scene.pixels, boxes)]
-        return [Scores(quality, quality) for quality in qualities]
+        return [Scores.of_objects(quality, quality) for quality in qualities]
 
 
 def by_closure(scene: Scene, seeds: Seeds, masks: list[Tensor], workers: int | None) -> list[Scores]:
     graph = scene.graph
     qualities = host.map_images(closure_quality, graph.parts, graph.split_pairs(scene.gap), masks, workers=workers)
-    return [Scores(quality, quality) for quality in qualities]
+    return [Scores.of_objects(quality, quality) for quality in qualities]

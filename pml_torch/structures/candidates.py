@@ -16,6 +16,12 @@ class Scores(NamedTuple):
 
     quality: Tensor  # [C] from 0 to 1, which they are ranked by
     iou: Tensor  # [C], predicted
+    kind: Tensor  # int64 [C], an index into `KINDS`
+
+    @staticmethod
+    def of_objects(quality: Tensor, iou: Tensor) -> "Scores":
+        """From a ranker that knows no other kind."""
+        return Scores(quality, iou, torch.zeros_like(quality, dtype=torch.int64))
 
     def take(self, rows: Tensor) -> "Scores":
         return Scores(*(column[rows] for column in self))

@@ -1,8 +1,8 @@
 """An image's ranked masks."""
 
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pml_torch.data.sample import KINDS
 from pml_torch.errors import InputError
 from pml_torch.io import native, rle
 from pml_torch.regions.measures import extents
 from pml_torch.runtime import host
+from pml_torch.runtime.files import atomic_write
 from pml_torch.structures.masks import mask_areas, mask_boxes
 from pml_torch.structures.suppression import select
 
@@ -26,6 +28,7 @@ class Proposals:
     members: Tensor  # bool [K, n]
     scores: Tensor  # [K], from 0 to 1 and falling: what each is expected to add to the masks before it
     predicted_iou: Tensor  # [K], with the object that each mask fits best
+    kind_indices: Tensor | None = None  # [K], into `KINDS`; without them, all are objects
     features: Tensor | None = None  # [K, D], the backbone's mean over each mask, if it was asked for
     _extents: tuple[Tensor, Tensor] | None = field(default=None, kw_only=True)
 
@@ -37,7 +40,9 @@ class Proposals:
 
     def __getitem__(self, index: int | slice | Sequence[int] | Tensor) -> "Proposals":
         rows = torch.arange(len(self), device=self.members.device)[index].reshape(-1)
-        return self.with_masks(*(column[rows] for column in self._columns()))
+        return replace(
+            self, **{name: column[rows] for name, column in self._columns().items()}, _extents=self.superpixel_extents()
+        )
 
     def __iter__(self) -> Iterator["Proposals"]:
         return (self[index] for index in range(len(self)))
@@ -57,6 +62,13 @@ class Proposals:
         """float32 [K, 4] as x1, y1, x2, y2. The far sides are exclusive, so x2 - x1 is the width."""
         return mask_boxes(self.members, self.superpixel_extents()[1])
 
+    @property
+    def kinds(self) -> list[str]:
+        """For each mask: "object", "part" or "stuff"."""
+        return [
+            KINDS[index] for index in ([0] * len(self) if self.kind_indices is None else self.kind_indices.tolist())
+        ]
+
     def masks(self) -> Tensor:
         """bool [K, H, W], which takes K·H·W bytes: slice first on a large image."""
         return self.members.index_select(1, self.superpixels.flatten()).view(len(self), *self.size)
@@ -71,20 +83,29 @@ class Proposals:
         return torch.cat([nothing, self.members]).byte().argmax(0).int()[self.superpixels]
 
     def filter(
-        self, min_score: float = 0.0, min_area: int = 0, max_area: int | None = None, max_overlap: float = 1.0
+        self,
+        min_score: float = 0.0,
+        min_area: int = 0,
+        max_area: int | None = None,
+        max_overlap: float = 1.0,
+        kinds: str | Iterable[str] = KINDS,
     ) -> "Proposals":
         """The masks within the limits, less those whose IoU with a better kept mask exceeds `max_overlap`."""
-        areas = self.areas
-        kept = self[
+        areas, wanted = self.areas, {kinds} if isinstance(kinds, str) else set(kinds)
+        if not wanted <= set(KINDS):
+            raise InputError(f"the kinds are {', '.join(KINDS)}, not {', '.join(map(repr, wanted - set(KINDS)))}")
+        within = (
             (self.scores >= min_score) & (areas >= min_area) & (areas <= (torch.inf if max_area is None else max_area))
-        ]
+        )
+        kept = self[within & within.new_tensor([kind in wanted for kind in self.kinds])]
         if max_overlap >= 1:
             return kept
         rank = torch.arange(len(kept), 0, -1, device=areas.device)
         return kept[select(kept.members, *self.superpixel_extents(), rank, len(kept), 0.0, max_overlap)[0]]
 
     def to(self, device: torch.device | str) -> "Proposals":
-        return Proposals(self.superpixels.to(device), *(column.to(device) for column in self._columns()))
+        columns = {name: column.to(device) for name, column in self._columns().items()}
+        return Proposals(self.superpixels.to(device), **columns)
 
     def to_coco(self, image_id: int | str, file_name: str, category_id: int | str = 1) -> list[dict[str, Any]]:
         """COCO results, ready for `json.dump`."""
@@ -129,15 +150,28 @@ class Proposals:
 
     def save(self, path: str | os.PathLike) -> None:
         """Write the compact native file."""
-        native.write(Path(path), *map(host.to_numpy, (self.superpixels, self.members, self.scores, self.predicted_iou)))
+        with atomic_write(Path(path)) as file:
+            file.write(self.to_bytes())
+
+    def to_bytes(self) -> bytes:
+        """The native file's content."""
+        superpixels, members, scores, iou = map(
+            host.to_numpy, (self.superpixels, self.members, self.scores, self.predicted_iou)
+        )
+        return native.encode(superpixels, members, scores, iou, self.kinds)
 
     @classmethod
     def load(cls, path: str | os.PathLike) -> "Proposals":
-        return cls(*map(torch.from_numpy, native.read(Path(path))))
+        *arrays, kinds = native.read(Path(path))
+        if not set(kinds or ()) <= set(KINDS):
+            raise InputError(f"{path} is damaged: the kinds of its masks are not among {', '.join(KINDS)}")
+        superpixels, members, scores, iou = map(torch.from_numpy, arrays)
+        indices = torch.tensor([KINDS.index(kind) for kind in kinds], device="cpu") if kinds else None
+        return cls(superpixels, members, scores, iou, kind_indices=indices)
 
-    def with_masks(self, members: Tensor, *columns: Tensor) -> "Proposals":
-        """Other masks over the same superpixels, with the fields that follow `members`."""
-        return Proposals(self.superpixels, members, *columns, _extents=self.superpixel_extents())
+    def with_masks(self, members: Tensor, scores: Tensor, predicted_iou: Tensor) -> "Proposals":
+        """Other masks over the same superpixels."""
+        return Proposals(self.superpixels, members, scores, predicted_iou, _extents=self.superpixel_extents())
 
     def superpixel_extents(self) -> tuple[Tensor, Tensor]:
         """The superpixels' areas [n] and boxes [n, 4]."""
@@ -145,9 +179,10 @@ class Proposals:
             self._extents = host.run(extents, self.superpixels, self.members.shape[1])
         return self._extents
 
-    def _columns(self) -> list[Tensor]:
+    def _columns(self) -> dict[str, Any]:
         """The fields with a row for each mask."""
-        return [self.members, self.scores, self.predicted_iou, *([] if self.features is None else [self.features])]
+        names = ("members", "scores", "predicted_iou", "features", "kind_indices")
+        return {name: column for name in names if (column := getattr(self, name)) is not None}
 
 
 def check_top_k(top_k: int) -> None:

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pml_torch.modeling.contours import DETAIL_STRIDE, WIDTHS
 from pml_torch.modeling.region_network import Encoding
 from pml_torch.runtime import host
 from pml_torch.structures.graph import GraphBatch, RegionGraph
@@ -36,6 +37,11 @@ class Scene:
     def learned(self) -> Encoding:
         assert self.encoding is not None, "the model has no learned cues"
         return self.encoding
+
+    @property
+    def backbone_features(self) -> Tensor:
+        """[n, D]: the features, less those of the contour detector."""
+        return self.features[:, WIDTHS[DETAIL_STRIDE] :]
 
     @cached_property
     def direction(self) -> Tensor:

@@ -20,18 +20,20 @@ class Seeds:
     positive: Tensor  # bool [S, n], superpixels that are on the object
     negative: Tensor  # bool [S, n], superpixels that are not
     box: Tensor  # [S, 4] x1 y1 x2 y2 at the working size; zeros for no box
+    detail: Tensor  # bool [S], whether each asks for the smallest thing where it is, and not the whole object
     colour_odds: Tensor | None = None  # [S, n], the log likelihood ratio of foreground to background colour
     belief: Tensor | None = None  # [S, n], the region network's logit of "same object"
     # Whether any may have a box or negative points: asking the tensors would wait for the device.
     prompted: bool = False
 
     @classmethod
-    def at(cls, scene: Scene, superpixels: Tensor) -> "Seeds":
+    def at(cls, scene: Scene, superpixels: Tensor, detail: Tensor | None = None) -> "Seeds":
         """A location seed on each of `superpixels`, which is [S], or [images, S] in each image's own numbers."""
         graph = scene.graph
         own = torch.arange(len(graph) // graph.images, device=superpixels.device)
         positive = graph.joined(superpixels.expand(graph.images, -1)[..., None] == own)
-        return cls(positive, torch.zeros_like(positive), scene.colour.new_zeros(len(positive), 4))
+        detail = positive.new_zeros(len(positive)) if detail is None else detail
+        return cls(positive, torch.zeros_like(positive), scene.colour.new_zeros(len(positive), 4), detail)
 
     def __len__(self) -> int:
         return len(self.positive)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pml_torch.errors import InputError
 from pml_torch.io.images import resize
-from pml_torch.modeling.backbone import half_type, normalise
+from pml_torch.modeling.pretrained import half_type, normalise
 
 CELL = 4  # pixels of SAM's square to a cell of its masks
 

@@ -5,11 +5,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pml_torch.learning.labels import any_taught
 from pml_torch.learning.settings import Settings
 from pml_torch.learning.stage import Draws, GradientStage
 from pml_torch.learning.store import Store
 from pml_torch.learning.views import View
-from pml_torch.modeling.contours import CONTOUR, OBJECT
 
 CROP = 256
 EDGE_WEIGHT = 3.0
@@ -18,9 +18,9 @@ EDGE_WEIGHT = 3.0
 def random_crop(
     maps: list[Tensor], strides: list[int], target: Tensor, side: int, random: np.random.Generator
 ) -> tuple[list[Tensor], Tensor]:
-    """One square of a view's maps and of its `target` [h, w], which is -1 on the padding."""
+    """One square of a view's maps and of its `target` [..., h, w], which is -1 on the padding."""
     height, width = (strides[0] * cells for cells in maps[0].shape[2:])
-    target, cell = F.pad(target, (0, width - target.shape[1], 0, height - target.shape[0]), value=-1), max(strides)
+    target, cell = F.pad(target, (0, width - target.shape[-1], 0, height - target.shape[-2]), value=-1), max(strides)
     # A start that may fall outside the image and is pulled back shows the borders their share of the time.
     top, left = (
         cell * int(np.clip(random.integers(-2, room + 3), 0, room))
@@ -30,7 +30,7 @@ def random_crop(
         feature_map[..., top // stride : (top + side) // stride, left // stride : (left + side) // stride].float()
         for feature_map, stride in zip(maps, strides)
     ]
-    return crops, target[top : top + side, left : left + side]
+    return crops, target[..., top : top + side, left : left + side]
 
 
 class EdgeCrops(Draws):
@@ -38,12 +38,12 @@ class EdgeCrops(Draws):
         super().__init__(views, seed)
         self.maps, self.targets = store.maps(views), store.edge_targets(views)
         self.strides = store.model.networks.backbone.strides
-        self.one_kind = len({view.sample.has_objects for view in views}) == 1
+        self.one_kind = len({view.sample.has_objects for view in views}) == 1 and not any_taught(views)
 
-    def example(self, view: View, random: np.random.Generator) -> tuple[list[Tensor], Tensor, list[int]]:
+    def example(self, view: View, random: np.random.Generator) -> tuple[list[Tensor], Tensor]:
         crops, target = random_crop(self.maps[view], self.strides, self.targets[view], CROP, random)
-        channels = [CONTOUR, OBJECT] if self.one_kind else [OBJECT if view.sample.has_objects else CONTOUR]
-        return crops, target.float(), channels
+        # With one kind of label, both channels learn it.
+        return crops, (target.amax(0).expand_as(target) if self.one_kind else target).float()
 
 
 class EdgeStage(GradientStage):
@@ -57,12 +57,12 @@ class EdgeStage(GradientStage):
             spreads = [[feature_map.float().std() for feature_map in crops.maps[view]] for view in views[:16]]
             detector.scales.copy_(torch.tensor(spreads).mean(0).clamp_min(1e-3))
 
-    def loss(self, example: tuple[list[Tensor], Tensor, list[int]]) -> Tensor:
-        maps, target, channels = example
-        logits = self.model.networks.contours(maps)[0][0, channels]
-        known, target = target >= 0, target.clamp_min(0).expand_as(logits)
+    def loss(self, example: tuple[list[Tensor], Tensor]) -> Tensor:
+        maps, target = example
+        logits = self.model.networks.contours(maps)[0][0]
+        known, target = target >= 0, target.clamp_min(0)
         weight = known * (1 + (EDGE_WEIGHT - 1) * target)
         entropy = F.binary_cross_entropy_with_logits(logits, target, weight, reduction="sum") / CROP**2
         strength = logits.sigmoid() * known
-        dice = (strength - target).square().sum() / (strength.square().sum() + target.square().sum() + 100)
-        return 4 * entropy + dice
+        dice = (strength - target).square().sum((1, 2)) / ((strength.square() + target.square()).sum((1, 2)) + 100)
+        return 4 * entropy + dice.sum()

@@ -13,9 +13,10 @@ from torch import Tensor
 
 from pml_torch.hierarchy import learned
 from pml_torch.hierarchy.linkage import EDGE_CHANNELS, FEATURES, PAPER_FEATURES, SMALLER_AREA
+from pml_torch.learning.outlines import outlines
 from pml_torch.learning.settings import PairSettings
 from pml_torch.learning.store import Store
-from pml_torch.learning.views import View, outlines
+from pml_torch.learning.views import View
 from pml_torch.modeling import pair_classifier
 from pml_torch.modeling.pair_classifier import PairClassifier
 from pml_torch.regions.measures import boundaries

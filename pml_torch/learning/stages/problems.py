@@ -9,8 +9,9 @@ from torch import Tensor
 
 from pml_torch.energy.seeding import colour_seeds
 from pml_torch.errors import InputError
+from pml_torch.learning.labels import PART, Labels
+from pml_torch.learning.prompting import seed_weights
 from pml_torch.learning.stages.pml import Problem
-from pml_torch.learning.stages.regions import seed_weights
 from pml_torch.learning.store import Store
 from pml_torch.learning.views import View
 from pml_torch.structures.scene import Scene
@@ -41,14 +42,16 @@ class Problems(Sequence[Problem]):
         model, entry = self.model, move_data_to_device(self.scenes[view], self.model.device)
         scene = model.predictor.encoded(Scene.from_tensors(entry["scene"], model.device))
         area, generator = scene.graph.area, torch.Generator().manual_seed(0)
-        shares = (entry["overlap"] / entry["known"].clamp_min(1e-3)).clamp_max(1)
+        labels = Labels(**entry["labels"])
+        shares = labels.purity.clamp_max(1)
         usable = (shares > 0.5).any(1)
-        shares = shares[usable][torch.randperm(int(usable.sum()), generator=generator)[:MOST_OBJECTS]]
+        rows = usable.nonzero()[:, 0][torch.randperm(int(usable.sum()), generator=generator)[:MOST_OBJECTS]]
+        shares = shares[rows]
 
         unary = area.new_zeros(len(model.networks.energy.names), 0, len(area))
         if len(shares):
             places = torch.multinomial(seed_weights(shares * area, area).cpu(), 1, generator=generator)[:, 0]
-            seeds = Seeds.at(scene, places.to(area.device))
+            seeds = Seeds.at(scene, places.to(area.device), labels.kind[rows] == PART)
             unary = model.networks.energy.unary_features(scene, model.predictor.believed(scene, seeds))
         if len(shares) and model.config.mixture_components:
             colours = colour_seeds(scene, model.config.mixture_components)

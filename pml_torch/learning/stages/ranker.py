@@ -6,16 +6,22 @@ import torch.nn.functional as F
 from lightning.fabric.utilities import move_data_to_device
 from torch import Tensor
 
+from pml_torch.learning.labels import Labels, any_taught
 from pml_torch.learning.settings import Settings
 from pml_torch.learning.stage import Draws, GradientStage
 from pml_torch.learning.store import Store, Table
 from pml_torch.learning.views import View
+from pml_torch.modeling import ranker
 from pml_torch.ranking.measures import describe
+from pml_torch.ranking.overlaps import LEAST_IOU
+from pml_torch.ranking.rankers import Learned
 from pml_torch.runtime.host import to_numpy
 from pml_torch.structures.masks import area_shares
 from pml_torch.structures.scene import Scene
 
-DRAWN = 384  # candidates a draw
+DRAWN = 512  # candidates a draw
+UNRELATED = 0.2  # the IoU below which a mask is no attempt at any labelled one
+DOUBT = 0.35  # the weight of "no object" for such a mask, where a teacher may have missed it
 
 
 def best_iou(members: Tensor, overlap: Tensor, known: Tensor) -> Tensor:
@@ -25,25 +31,41 @@ def best_iou(members: Tensor, overlap: Tensor, known: Tensor) -> Tensor:
     return shared / ((masks @ known)[:, None] + overlap.sum(1) - shared)
 
 
-class CandidateDraws(Draws):
-    def __init__(self, scenes: Table, candidates: Table, views: list[View], seed: int) -> None:
-        super().__init__(views, seed)
-        self.scenes, self.candidates = scenes, candidates
+def _targets(members: Tensor, labels: Labels) -> dict[str, Tensor]:
+    """Each [C]."""
+    table = F.pad(best_iou(members, labels.overlap, labels.known).nan_to_num().clamp(0, 1), (0, 1))
+    iou, best = table.max(1)
+    trust = torch.where(iou < UNRELATED, DOUBT if labels.taught else 1.0, 1.0)
+    return {
+        "iou": iou,
+        "main_iou": (table * F.pad(labels.main, (0, 1))).amax(1),
+        "kind": F.pad(labels.kind, (0, 1))[best],
+        "trust": trust,
+        "main_trust": torch.ones_like(trust) if labels.all_main else trust,
+    }
 
-    def example(self, view: View, random: np.random.Generator) -> tuple[Tensor, ...]:
-        scene, entry = Scene.from_tensors(self.scenes[view]["scene"], torch.device("cpu")), self.candidates[view]
+
+class CandidateDraws(Draws):
+    def __init__(self, candidates: Table, views: list[View], seed: int) -> None:
+        super().__init__([view for view in views if len(candidates[view]["members"])], seed)
+        self.candidates, self.any_taught = candidates, any_taught(views)
+
+    def example(self, view: View, random: np.random.Generator) -> dict[str, Tensor]:
+        entry = self.candidates[view]
+        targets = entry["targets"]
         # Good masks are rare, so they are drawn more often and then weighted back, which keeps the scores calibrated.
-        chance = to_numpy(entry["iou"]).astype(np.float64) ** 2 + 0.05
+        chance = to_numpy(targets["iou"] ** 2 + 2 * targets["main_iou"] ** 2).astype(np.float64) + 0.1
         rows = random.choice(len(chance), DRAWN, p=chance / chance.sum())
-        members = torch.from_numpy(np.unpackbits(to_numpy(entry["members"])[rows], axis=1, count=len(scene.graph)))
-        weight = torch.from_numpy(chance.mean() / chance[rows]).float()
-        return (
-            scene.features,
-            area_shares(members, scene.graph.area)[0],
-            entry["measures"][rows].float(),
-            entry["iou"][rows],
-            weight,
-        )
+        members = torch.from_numpy(np.unpackbits(to_numpy(entry["members"])[rows], axis=1, count=len(entry["area"])))
+        example = {name: column[rows] for name, column in targets.items()}
+        # Beside a teacher's labels, a person's say nothing of the things that they leave out.
+        example["trust"] *= entry["taught"] == self.any_taught
+        return example | {
+            "features": entry["features"].float(),
+            "shares": area_shares(members, entry["area"])[0],
+            "measures": entry["measures"][rows].float(),
+            "weight": torch.from_numpy(chance.mean() / chance[rows]).float(),
+        }
 
 
 class RankerStage(GradientStage):
@@ -51,30 +73,46 @@ class RankerStage(GradientStage):
     reads = ("contours", "regions", "energy")
 
     def __init__(self, store: Store, views: list[View], settings: Settings) -> None:
-        model, scenes = store.model, store.scenes(views)
+        model, scenes, network = store.model, store.scenes(views), store.model.networks.ranker
 
-        def compute(view: View) -> dict[str, Tensor]:
-            entry = move_data_to_device(scenes[view], model.device)
-            scene = model.predictor.encoded(Scene.from_tensors(entry["scene"], model.device))
-            seeds = model.predictor.seeds(scene)
+        def compute(view: View) -> dict[str, object]:
+            scene = model.predictor.encoded(Scene.from_tensors(scenes[view]["scene"], model.device))
+            labels, seeds = (
+                Labels(**move_data_to_device(scenes[view]["labels"], model.device)),
+                model.predictor.seeds(scene),
+            )
             (members,) = model.predictor.masks(scene, seeds)
             return {
+                "area": scene.graph.area,
+                "features": Learned(network, None).features(scene).half(),
                 "members": torch.from_numpy(np.packbits(to_numpy(members), axis=1)),
-                "measures": describe(scene, seeds, [members])[1][0].half(),
-                "iou": F.pad(best_iou(members.to(model.device), entry["overlap"], entry["known"]), (1, 0))
-                .amax(1)
-                .clamp(0, 1),
+                "measures": describe(scene, seeds, [members], network.kinds)[1][0].half(),
+                "targets": _targets(members.to(model.device), labels),
+                "taught": labels.taught,
             }
 
-        candidates = store.derived("candidates", views, compute)
-        views = [view for view in views if len(candidates[view]["iou"])]
-        super().__init__(
-            model, model.networks.ranker, CandidateDraws(scenes, candidates, views, settings.seed), settings
+        draws = CandidateDraws(store.derived("candidates", views, compute), views, settings.seed)
+        super().__init__(model, network, draws, settings)
+
+    def loss(self, example: dict[str, Tensor]) -> Tensor:
+        network, iou, weight = self.model.networks.ranker, example["iou"], example["weight"]
+        logits, entropy = (
+            network(example["features"], example["shares"], example["measures"]),
+            F.binary_cross_entropy_with_logits,
+        )
+        loss = entropy(logits[:, ranker.MAIN_RECALL], _recall(example["main_iou"]), weight * example["main_trust"])
+        weight = weight * example["trust"]
+        loss = loss + 0.5 * entropy(logits[:, ranker.IOU], iou, weight)
+        if not network.kinds:
+            return loss
+        kinds = F.cross_entropy(logits[:, ranker.KIND], example["kind"], reduction="none")
+        return (
+            loss
+            + entropy(logits[:, ranker.ANY_RECALL], _recall(iou), weight)
+            + 0.3 * (kinds * weight * _recall(iou)).mean()
         )
 
-    def loss(self, example: tuple[Tensor, ...]) -> Tensor:
-        features, shares, measures, iou, weight = example
-        # Half of a large object has a fair IoU and finds nothing, so masks are ranked by what AR would give them.
-        targets = torch.stack([((iou - 0.4) / 0.6).clamp_min(0), iou], 1)
-        logits = self.model.networks.ranker(features, shares, measures)
-        return F.binary_cross_entropy_with_logits(logits, targets, weight[:, None])
+
+def _recall(iou: Tensor) -> Tensor:
+    """Half of a large object has a fair IoU and finds nothing, so masks are ranked by what AR would give them."""
+    return ((iou - LEAST_IOU) / (1 - LEAST_IOU)).clamp_min(0)

@@ -8,64 +8,34 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pml_torch.energy import learned
+from pml_torch.learning.labels import PART, Labels, any_taught
+from pml_torch.learning.prompting import lesson
 from pml_torch.learning.settings import Settings
 from pml_torch.learning.stage import Draws, GradientStage
 from pml_torch.learning.store import Store, Table
 from pml_torch.learning.views import View
+from pml_torch.structures.graph import RegionGraph
 from pml_torch.structures.scene import Scene
 from pml_torch.structures.seeds import Seeds
 
-MOST_PROMPTS = 16
-BOX_SHARE, EXTRA_POINTS_SHARE = 0.15, 0.15
-
-
-def seed_weights(overlap: Tensor, area: Tensor) -> Tensor:
-    """[objects, n]: how often a seed of each object falls on each superpixel. Mixed superpixels seldom get one."""
-    return (overlap / area).double() ** 4 * area**0.25
-
-
-def simulate_prompts(scene: Scene, overlap: Tensor, known: Tensor, generator: torch.Generator) -> Seeds:
-    """A prompt for each row of `overlap` [S, n]: mostly one point, else a box or several points of either kind."""
-    graph, count = scene.graph, len(overlap)
-
-    def chance(share: float) -> Tensor:
-        return torch.rand(count, 1, generator=generator) < share
-
-    def point(weights: Tensor) -> Tensor:
-        return F.one_hot(torch.multinomial(weights + 1e-30, 1, generator=generator)[:, 0], len(graph)).bool()
-
-    on_object = seed_weights(overlap, graph.area)
-    purity = overlap / known.clamp_min(1e-3)
-    inside = (purity >= purity.amax(1, keepdim=True) / 2)[..., None]
-    low, high = graph.boxes[:, :2].where(inside, torch.inf).amin(1), graph.boxes[:, 2:].where(inside, 0).amax(1)
-    jitter = 0.04 * (high - low).repeat(1, 2) * torch.randn(count, 4, generator=generator).clamp(-3, 3)
-    has_box, has_more = chance(BOX_SHARE), chance(EXTRA_POINTS_SHARE)
-
-    # Users put negative points on what could be mistaken for the object: nearby, and often another object.
-    radius = ((2 * graph.centre - (low + high)[:, None]) / (high - low)[:, None]).square().sum(2)
-    negative = point((purity < 0.1) * known.sqrt() / (1 + radius) ** 3 * (1 + 4 * purity.amax(0))) & (purity < 0.1)
-    positive = point(on_object) & (~has_box | chance(0.2)) | point(on_object) & has_more & chance(0.6)
-    negative &= has_more & chance(0.7) & ~positive
-    return Seeds(positive, negative, (torch.cat([low, high], 1) + jitter) * has_box, prompted=True)
+MOST_PROMPTS = 40
+DETAIL_SHARE = 0.5
+NESTED_WEIGHT, NESTED_LOGITS, NESTED_GAIN = 0.25, (-3.0, 5.0), 1.5
 
 
 class PromptDraws(Draws):
-    def __init__(self, scenes: Table, views: list[View], seed: int) -> None:
-        super().__init__(views, seed)
-        self.scenes = scenes
+    def __init__(self, scenes: Table, views: list[View], details: bool, seed: int) -> None:
+        super().__init__([view for view in views if len(scenes[view]["labels"]["kind"])], seed)
+        self.scenes, self.details, self.any_taught = scenes, details, any_taught(views)
 
     def example(self, view: View, random: np.random.Generator) -> dict[str, Any]:
-        entry = self.scenes[view]
-        count = len(entry["overlap"])
-        objects = torch.from_numpy(
-            np.resize(random.permutation(count), min(MOST_PROMPTS, 3 * count + 1) if count else 0)
-        )
-        scene, generator = (
-            Scene.from_tensors(entry["scene"], torch.device("cpu")),
-            torch.Generator().manual_seed(int(random.integers(2**31))),
-        )
-        seeds = simulate_prompts(scene, entry["overlap"][objects], entry["known"], generator)
-        return entry | {"objects": objects, "seeds": vars(seeds)}
+        entry, generator = self.scenes[view], torch.Generator().manual_seed(int(random.integers(2**31)))
+        graph, labels = RegionGraph(**entry["scene"]["graph"]), Labels(**entry["labels"])
+        # Beside a teacher's labels, a person's would teach that there are no details.
+        details = self.details and labels.taught == self.any_taught
+        count = min(MOST_PROMPTS, 3 * len(labels.kind) + 1)
+        seeds, meant, nested = lesson(graph, labels, count, DETAIL_SHARE * details, generator)
+        return entry | {"seeds": vars(seeds), "meant": meant, "nested": nested, "details": details}
 
 
 class RegionStage(GradientStage):
@@ -73,44 +43,62 @@ class RegionStage(GradientStage):
     reads = ("contours",)
 
     def __init__(self, store: Store, views: list[View], settings: Settings) -> None:
-        assert store.model.networks.regions is not None
-        scenes = store.scenes(views)
-        draws = PromptDraws(scenes, [view for view in views if len(scenes[view]["overlap"])], settings.seed)
-        super().__init__(store.model, store.model.networks.regions, draws, settings)
+        network = store.model.networks.regions
+        assert network is not None
+        draws = PromptDraws(store.scenes(views), views, network.details, settings.seed)
+        super().__init__(store.model, network, draws, settings)
 
     def loss(self, example: dict[str, Any]) -> Tensor:
         assert self.model.networks.regions is not None
         scene = self.model.predictor.encoded(Scene.from_tensors(example["scene"], self.device))
-        overlap, known = example["overlap"], example["known"]
+        labels, meant, nested = Labels(**example["labels"]), example["meant"], example["nested"]
         logits = learned.beliefs(self.model.networks.regions, scene, Seeds(**example["seeds"]), self.model.workers)
-        masks = _mask_loss(logits, overlap[example["objects"]], known).sum(1) / (MOST_PROMPTS / 2)
-        return (masks.mean() + masks[-1]) / 2 + 0.5 * _local_loss(scene, overlap, known)
+        masks = _mask_loss(logits, labels.overlap[meant], labels.known).sum(1)
+        others = _nested_loss(logits[-1], labels.overlap[nested], labels.known) @ (nested != meant).float()
+        prompts = ((masks.mean() + masks[-1]) / 2 + NESTED_WEIGHT * others) / (MOST_PROMPTS / 2)
+        return prompts + 0.5 * _seeding_loss(scene, labels, example["details"]) + _affinity_loss(scene, labels)
 
 
 def _mask_loss(logits: Tensor, overlap: Tensor, known: Tensor) -> Tensor:
-    """[passes, S]: soft IoU, and cross-entropy relative to the object's size, which keeps the logits graded."""
+    """[..., S]: soft IoU, and cross-entropy relative to the object's size, which keeps the logits graded."""
     belief, size = logits.sigmoid(), overlap.sum(1)
-    shared = (belief * overlap).sum(2)
-    entropy = (F.softplus(logits) @ known - (logits * overlap).sum(2)) / size
+    shared = (belief * overlap).sum(-1)
+    entropy = (F.softplus(logits) @ known - (logits * overlap).sum(-1)) / size
     return 1 - shared / (belief @ known + size - shared) + entropy.log1p()
 
 
-def _local_loss(scene: Scene, overlap: Tensor, known: Tensor) -> Tensor:
-    graph, encoding = scene.graph, scene.learned
-    purity, trust = overlap / known.clamp_min(1e-3), known / graph.area
-    covered, owner = purity.max(0)
-    objectness = F.binary_cross_entropy_with_logits(encoding.objectness, covered.clamp_max(1), trust)
-    share = (graph.area / overlap.sum(1)[owner]).sqrt().clamp_max(1)
-    sizes = F.binary_cross_entropy_with_logits(encoding.share, share, covered * trust)
+def _nested_loss(logits: Tensor, overlap: Tensor, known: Tensor) -> Tensor:
+    """[S]: the loss at each mask's own best λ, which is where the cut's area reaches the mask's, as in equation 22."""
+    falling, order = logits.detach().sort(dim=1, descending=True)
+    crossing = (known[order].cumsum(1) < overlap.sum(1, keepdim=True)).sum(1, keepdim=True).clamp_max(len(known) - 1)
+    sides = torch.cat([crossing, (crossing + 1).clamp_max(len(known) - 1)], 1)
+    level = falling.gather(1, sides).mean(1, keepdim=True).clamp(*NESTED_LOGITS)
+    return _mask_loss(NESTED_GAIN * (logits - level), overlap, known)
 
-    # Pairs in the background teach nothing: it holds unlabelled objects.
-    p, q = graph.edges.T
-    either = torch.maximum(covered[p], covered[q])
-    same = torch.minimum(purity[:, p], purity[:, q]).sum(0) / torch.maximum(purity[:, p], purity[:, q]).sum(
-        0
-    ).clamp_min(1e-3)
-    weight = (either > 0.5) * trust[p] * trust[q] * (3 - 2 * same)
-    affinity = F.binary_cross_entropy_with_logits(encoding.affinity, same, weight, reduction="sum") / (
-        weight.sum() + 100
-    )
-    return objectness + sizes + 2 * affinity
+
+def _seeding_loss(scene: Scene, labels: Labels, details: bool) -> Tensor:
+    """Where the objects are, and how small they and the details are."""
+    area, encoding, trust = scene.graph.area, scene.learned, labels.known / scene.graph.area
+
+    def size_loss(logits: Tensor, purity: Tensor) -> Tensor:
+        covered, owner = (purity.where(purity < 0.5, 2 - labels.size[:, None] / labels.size.max())).max(0)
+        share = (area / labels.size[owner]).sqrt().clamp_max(1)
+        return F.binary_cross_entropy_with_logits(logits, share, covered.clamp_max(1) * trust)
+
+    main = labels.purity * labels.main[:, None]
+    judged = trust if labels.all_main else trust * labels.purity.amax(0)
+    loss = F.binary_cross_entropy_with_logits(encoding.objectness, main.amax(0).clamp_max(1), judged)
+    loss = loss + size_loss(encoding.share, main)
+    return loss + 2 * size_loss(encoding.detail_share, labels.purity) if details else loss
+
+
+def _affinity_loss(scene: Scene, labels: Labels) -> Tensor:
+    """Neighbours belong together if a whole thing holds both. Pairs outside all of them teach nothing."""
+    (p, q), trust = scene.graph.edges.T, labels.known / scene.graph.area
+    purity = labels.purity * (labels.main | (labels.kind != PART))[:, None]
+    one, other = purity[:, p], purity[:, q]
+    either = torch.maximum(one, other)
+    same = torch.minimum(one, other).sum(0) / either.sum(0).clamp_min(1e-3)
+    weight = (either.amax(0) > 0.5) * trust[p] * trust[q] * (3 - 2 * same)
+    entropy = F.binary_cross_entropy_with_logits(scene.learned.affinity, same, weight, reduction="sum")
+    return entropy / (weight.sum() + 100)
