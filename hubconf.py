@@ -4,7 +4,7 @@ from functools import partial as _partial
 
 from pml_torch.checkpoint import load
 
-dependencies = ["torch", "torchvision", "timm", "kornia", "numba"]
+dependencies = ["torch", "torchvision", "timm", "kornia", "numba", "tifffile", "imagecodecs"]
 
 default = _partial(load, "default")
 fast = _partial(load, "fast")
