@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch.plugins.environments import SLURMEnvironment
 from torch import distributed, multiprocessing
 
 from pml_torch.errors import InputError
@@ -84,6 +83,8 @@ def _gpus(place: cluster.Place, machines: int, count: int) -> list[torch.device]
 
 
 def _meeting(machines: int) -> tuple[str, str]:
+    from lightning.pytorch.plugins.environments import SLURMEnvironment  # slow to import
+
     nodes = os.environ.get("SLURM_STEP_NODELIST") or os.environ.get("SLURM_NODELIST", "")
     host = "127.0.0.1" if machines == 1 else SLURMEnvironment.resolve_root_node_address(nodes)
     if not (host := os.environ.get("MASTER_ADDR", host)):

@@ -13,7 +13,6 @@ from pml_torch.errors import InputError
 from pml_torch.io.selection import Selection
 from pml_torch.learning import archives, fitting, run_folder
 from pml_torch.learning.cache import Cache
-from pml_torch.learning.launch import Plan, launch
 from pml_torch.learning.schedule import Schedule
 from pml_torch.learning.settings import Settings
 from pml_torch.learning.start import Start
@@ -25,11 +24,8 @@ from pml_torch.proposer import Proposer
 from pml_torch.runtime.files import atomic_write
 
 
-def train(settings: Settings, resumed: bool = False) -> None:
-    launch(Plan.of(settings.trainer), partial(_run, settings, resumed))
-
-
-def _run(given: Settings, resumed: bool, team: Team) -> None:
+def train(given: Settings, resumed: bool, team: Team) -> None:
+    """Every process of the team calls this."""
     settings = team.first(lambda: given)  # machines may differ in their home and working directories
     with ExitStack() as held:
         # Whatever can refuse comes before the run's folder is made.
