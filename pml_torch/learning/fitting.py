@@ -29,6 +29,7 @@ HARMLESS = (
     "LeafSpec",
     "sync_dist",
     "srun",
+    "broadcast_buffers",  # its new name is unknown to the older versions of torch
 )
 
 
