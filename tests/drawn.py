@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from pml_torch.cli.options import selection
 from pml_torch.structures.objects import Objects
 
 
@@ -23,3 +24,20 @@ def awkward_labels() -> np.ndarray:
 
 def objects_of(labels: np.ndarray, image=None) -> Objects:
     return Objects(torch.from_numpy(labels).int(), torch.linspace(0.9, 0.5, int(labels.max())), image)
+
+
+class LabelReader:
+    """In place of `cli.model.Model`: an image's objects are the distinct values of its first channel, less 0."""
+
+    def __init__(self, arguments):
+        self.selection = selection(arguments)
+
+    def signature(self):
+        return "label reader"
+
+    def image(self, job):
+        return job.image(self.selection)
+
+    def objects(self, image, everything):
+        values = image.values[..., 0]
+        return objects_of(np.searchsorted(np.union1d(values, 0), values), image)

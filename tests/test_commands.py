@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -160,3 +161,11 @@ def test_the_evaluator_agrees_with_an_independent_scorer(option, root, tmp_path)
         theirs = json.loads(script(SHARED / "score.py", tmp_path / "proposals.json", option, root, *flags).stdout)
         assert theirs.pop("objects") == ours["objects"] and theirs["ABO@100"] > 0
         assert np.allclose([ours[rule][name] for name in theirs], list(theirs.values()), rtol=0, atol=1e-4)
+
+
+def test_kinds_are_selected_before_the_limit(folder, proposals, tmp_path, monkeypatch, capsys):
+    mixed = replace(proposals, kind_indices=torch.arange(len(proposals)) % 3)
+    monkeypatch.setattr(Model, "proposals", lambda _, jobs, top_k: (mixed[:top_k] for _ in jobs))
+    assert propose(folder / "a.png", "--out", tmp_path / "out", "--format=npz", "--kind=stuff", "--kind=part") == 0
+    assert Proposals.load(tmp_path / "out/a.npz").kinds == ["part", "stuff", "part", "stuff", "part"]
+    assert propose(folder, "--kind", "thing") == 1 and "object, part, stuff, not 'thing'" in capsys.readouterr().err

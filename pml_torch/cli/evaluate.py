@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from tqdm import tqdm
 
-from pml_torch.cli import evaluate_hierarchies, stored
+from pml_torch.cli import evaluate_hierarchies, evaluate_objects, stored
 from pml_torch.cli.inputs import from_set
 from pml_torch.cli.model import Model
 from pml_torch.cli.options import data_set
@@ -23,7 +23,11 @@ RULES = {"void ignored": False, "void as background": True}
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.proposals and (arguments.diameter or arguments.everything):
+        raise InputError("--diameter and --everything are for running a model, not for stored results")
     jobs, most = from_set(data_set(arguments, labelled=True) or []), max(arguments.top)
+    if evaluate_objects.is_meant(arguments):
+        return evaluate_objects.run(arguments, jobs)
     if arguments.bsds:
         return evaluate_hierarchies.run(arguments, jobs)
     report = Report(arguments.out, ["recall.json", "recall.png"], arguments.overwrite)

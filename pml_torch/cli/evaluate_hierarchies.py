@@ -17,7 +17,7 @@ from pml_torch.runtime.host import to_numpy
 
 def run(arguments: argparse.Namespace, jobs: list[Job]) -> int:
     report, benchmark = Report(arguments.out, ["regions.json"], arguments.overwrite), Benchmark()
-    files = match_files(arguments.proposals, ".mat", jobs) if arguments.proposals else {}
+    files = match_files(arguments.proposals, (".mat",), jobs) if arguments.proposals else {}
     model = None if files else Model(arguments)
     scored = [job for job in jobs if model or job.stem in files]
     for job in tqdm(scored, "evaluating", unit="image", leave=False):

@@ -31,6 +31,18 @@ class Worker:
     results: Callable[[list[Job]], Iterator[Any]]
 
 
+def one_by_one(work: Callable[[Job], Any]) -> Callable[[list[Job]], Iterator[Any]]:
+    """A worker's `results`, where images gain nothing from batches."""
+
+    def outcome(job: Job) -> Any:
+        try:
+            return work(job)
+        except InputError as error:
+            return error
+
+    return lambda jobs: map(outcome, jobs)
+
+
 def run(arguments: argparse.Namespace, jobs: list[Job], formats: Formats, start: Callable[[], Worker]) -> int:
     """Do this process's share of `jobs` in `arguments.out`, and return its exit status. `start` loads the model."""
     place, ledger = cluster.place(), Ledger(arguments.out)

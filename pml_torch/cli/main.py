@@ -1,13 +1,20 @@
 """Argument parsing and error reporting. Nothing heavy is imported until a command runs."""
 
 import argparse
+import math
 import sys
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
 from pml_torch.errors import InputError
-from pml_torch.outputs.formats import DEFAULT_PROPOSAL_FORMATS, PROPOSAL_FORMATS, Formats
+from pml_torch.outputs.formats import (
+    DEFAULT_OBJECT_FORMATS,
+    DEFAULT_PROPOSAL_FORMATS,
+    OBJECT_FORMATS,
+    PROPOSAL_FORMATS,
+    Formats,
+)
 
 
 class Parser(argparse.ArgumentParser):
@@ -45,6 +52,12 @@ def teacher_side(text: str) -> int:
 def fraction(text: str) -> float:
     if not 0 <= float(text) <= 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not from 0 to 1")
+    return float(text)
+
+
+def length(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of pixels above 0")
     return float(text)
 
 
@@ -98,6 +111,7 @@ def _add_model_options(parser: Parser) -> None:
     parser.add_argument(
         "--ranker", metavar="NAME", help="learned, closure, vgg or vgg-shared, in place of the model's own"
     )
+    parser.add_argument("--diameter", type=length, metavar="PIXELS", help="of a typical object (default: the model's)")
     _add_gpu_option(parser)
     parser.add_argument("--workers", type=count, metavar="N", help="CPU threads for the cuts (default: one a core)")
     parser.add_argument(
@@ -105,6 +119,10 @@ def _add_model_options(parser: Parser) -> None:
     )
     parser.add_argument("--backbone-dir", type=Path, metavar="DIR", help="read backbones from here, not the model hub")
     _add_selection_options(parser)
+
+
+def _add_everything_option(parser: Parser) -> None:
+    parser.add_argument("--everything", action="store_true", help="cover the whole image, with stuff such as sky too")
 
 
 def _add_data_options(parser: Parser, required: bool) -> None:
@@ -119,8 +137,15 @@ def _add_data_options(parser: Parser, required: bool) -> None:
 
 
 def build_parser() -> Parser:
-    parser = Parser(prog="pml", description="Ranked, class-agnostic object masks.")
+    parser = Parser(prog="pml", description="The objects in an image, or ranked class-agnostic masks.")
     commands = parser.add_subparsers(dest="command", required=True)
+
+    segment = commands.add_parser("segment", help="find, count and measure the objects in images")
+    _add_loop_options(segment, "objects")
+    _add_format_option(segment, OBJECT_FORMATS, DEFAULT_OBJECT_FORMATS)
+    _add_everything_option(segment)
+    _add_model_options(segment)
+    _add_data_options(segment, required=False)
 
     propose = commands.add_parser("propose", help="turn photos into ranked masks")
     _add_loop_options(propose, "proposals")
@@ -132,6 +157,7 @@ def build_parser() -> Parser:
     _add_model_options(propose)
     _add_data_options(propose, required=False)
     limits = propose.add_argument_group("filters")
+    limits.add_argument("--kind", action="append", metavar="KIND", help="object, part or stuff; repeat for several")
     limits.add_argument("--min-score", type=fraction, default=0.0, metavar="S")
     limits.add_argument("--min-area", type=count, default=0, metavar="PIXELS")
     limits.add_argument("--max-area", type=count, metavar="PIXELS")
@@ -164,13 +190,15 @@ def build_parser() -> Parser:
     )
     train.add_argument("--show", action="store_true", help="print the settings and stop")
 
-    evaluate = commands.add_parser("evaluate", help="measure proposals or hierarchies against a labelled set")
+    evaluate = commands.add_parser("evaluate", help="measure objects, proposals or hierarchies against a labelled set")
     evaluate.add_argument(
         "proposals",
         nargs="?",
         type=Path,
-        help="a COCO results file or a folder of .npz or ucm2 .mat; default: run --model",
+        help="a COCO results file or a folder of label images, .npz or ucm2 .mat; default: run --model",
     )
+    evaluate.add_argument("--objects", action="store_true", help="score final objects, as `pml segment` finds them")
+    _add_everything_option(evaluate)
     evaluate.add_argument("--top", type=count, nargs="+", default=[1, 10, 100, 1000], metavar="K")
     evaluate.add_argument(
         "--out", type=Path, default=Path("evaluation"), metavar="DIR", help="for the figures as JSON and a plot"

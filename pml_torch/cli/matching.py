@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -78,18 +78,22 @@ def account(matches: Matches, counts: dict[Claim, int], unit: str, source: Path,
         print(f"Left out: {note}")
 
 
-def match_files(source: Path, extension: str, jobs: list[Job]) -> dict[str, Path]:
-    """By the image's stem: its result file, from a folder of them or a single one."""
+def match_files(
+    source: Path, extensions: tuple[str, ...], jobs: list[Job], less: Container[str] = ()
+) -> dict[str, Path]:
+    """By the image's stem: its result file, from a folder of them, `less` some names, or a single one."""
     source.stat()  # so that a mistyped path is called that
-    base, paths = (source, sorted(source.rglob(f"*{extension}"))) if source.is_dir() else (source.parent, [source])
-    names = {path.relative_to(base).as_posix(): path for path in paths}
-    names |= {name: base / name for job in jobs if source.is_dir() and (base / (name := job.stem + extension)).exists()}
-    stems = {job.stem for job in jobs}
-    files = {
-        Claim("stem", stem): path
-        for name, path in names.items()
-        if (stem := name.removesuffix(extension)) in stems or "/." not in f"/{name}"  # less hidden ones
-    }
+    stems, files = {job.stem for job in jobs}, dict[Claim, Path]()
+    if not source.is_dir():
+        files[Claim("stem", source.stem if source.suffix in extensions else source.name)] = source
+    for extension in extensions if source.is_dir() else ():
+        names = {path.relative_to(source).as_posix() for path in source.rglob(f"*{extension}")}
+        names |= {stem + extension for stem in stems if (source / (stem + extension)).exists()}  # also behind links
+        for name in sorted(names):
+            stem, path = name.removesuffix(extension), source / name
+            is_hidden = stem not in stems and "/." in f"/{name}"
+            if not (name in less or is_hidden) and (other := files.setdefault(Claim("stem", stem), path)) != path:
+                raise InputError(f"{other} and {path} are results for one image: remove one of them")
     matches = match(files, jobs)
     account(matches, dict.fromkeys(files, 1), "file", source)
     return {stem: files[claim] for stem, claim in matches.claims.items()}

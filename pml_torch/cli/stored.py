@@ -17,7 +17,7 @@ Masks = Callable[[Job, Truth], list[Rle]]  # an image's, best first
 
 
 def from_native(path: Path, jobs: list[Job], most: int) -> Masks:
-    files = match_files(path, ".npz", jobs)
+    files = match_files(path, (".npz",), jobs)
     return lambda job, _: Proposals.load(files[job.stem])[:most].rles() if job.stem in files else []
 
 

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
@@ -38,29 +37,24 @@ def run(arguments: argparse.Namespace) -> int:
         _attach_boxes(jobs, arguments.boxes)
     coco_set.locate(jobs, arguments.out)
 
-    def results(sam: Sam, todo: list[Job]) -> Iterator[taught.Taught | InputError]:
-        for job in todo:
-            try:
-                image = job.image(chosen)
-            except InputError as error:
-                yield error
-                continue
-            labels = label(sam, image.pixels, torch.tensor(job.boxes or []).reshape(-1, 4), arguments.clicks)
-            truth = Truth(
-                image.size,
-                [one.mask for one in labels],
-                kinds=[one.kind for one in labels],
-                confidences=[one.confidence for one in labels],
-                named=[one.prompt == "box" for one in labels],
-            )
-            yield taught.Taught(job, image, truth)
+    def labelled(sam: Sam, job: Job) -> taught.Taught:
+        image = job.image(chosen)
+        labels = label(sam, image.pixels, torch.tensor(job.boxes or []).reshape(-1, 4), arguments.clicks)
+        truth = Truth(
+            image.size,
+            [one.mask for one in labels],
+            kinds=[one.kind for one in labels],
+            confidences=[one.confidence for one in labels],
+            named=[one.prompt == "box" for one in labels],
+        )
+        return taught.Taught(job, image, truth)
 
     def start() -> loop.Worker:
         _silence_transformers()
         sam = Sam(arguments.teacher, arguments.size, claim_device(arguments))
         weights = [file_hash(path) for path in sorted(Path(arguments.teacher).glob("*.safetensors"))]
         signature = [weights or arguments.teacher, arguments.size, arguments.clicks, asdict(chosen)]
-        return loop.Worker(signature, partial(results, sam))
+        return loop.Worker(signature, loop.one_by_one(partial(labelled, sam)))
 
     return loop.run(arguments, jobs, formats, start)
 

@@ -1,4 +1,4 @@
-"""A COCO data set that lies apart from its images, made of a part for each."""
+"""A COCO data set that a model labelled, made of a part for each image."""
 
 import itertools
 import json
@@ -20,9 +20,9 @@ def locate(jobs: list[Job], out: Path) -> None:
         job.location = job.path_from((out / COCO_SET).parent)
 
 
-def part(job: Job, size: tuple[int, int], annotations: list[dict[str, Any]]) -> bytes:
-    image = {"id": job.image_id, "file_name": job.location, "height": size[0], "width": size[1]}
-    return compact_json([image, [{"image_id": job.image_id, "iscrowd": 0, **one} for one in annotations]])
+def part(image_id: int | str, file_name: str | None, size: tuple[int, int], annotations: list[dict[str, Any]]) -> bytes:
+    image = {"id": image_id, "file_name": file_name, "height": size[0], "width": size[1]}
+    return compact_json([image, [{"image_id": image_id, "iscrowd": 0, **one} for one in annotations]])
 
 
 def merge(parts: Iterable[bytes], file: BinaryIO, labeller: dict[str, Any], kinds: Iterable[str]) -> None:

@@ -4,7 +4,7 @@ import json
 import pickle
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -15,6 +15,7 @@ from pml_torch.io.image import Image
 from pml_torch.outputs.encoding import compact_json, written
 from pml_torch.outputs.job import Job
 from pml_torch.outputs.picture import overlay
+from pml_torch.outputs.viewer import View
 from pml_torch.runtime.host import to_numpy
 from pml_torch.structures.hierarchy import Hierarchy
 from pml_torch.structures.proposals import Proposals
@@ -31,7 +32,11 @@ class Proposed:
     proposals: Callable[[], Proposals]
     image: Callable[[], Image]
     hierarchy: Callable[[], Hierarchy]
-    page: Callable[[], str]
+    make_view: Callable[[], View]
+
+    @cached_property
+    def view(self) -> View:
+        return self.make_view()
 
 
 def overlay_jpeg(result: Proposed) -> bytes:
@@ -101,10 +106,6 @@ def mcg_file(result: Proposed) -> bytes:
 def label_png(result: Proposed) -> bytes:
     labels = to_numpy(result.proposals().label_map()).astype(np.uint16)
     return written(Pillow.fromarray(labels).save, "png", compress_level=3)
-
-
-def viewer_page(result: Proposed) -> bytes:
-    return result.page().encode()
 
 
 def ucm_file(result: Proposed) -> bytes:

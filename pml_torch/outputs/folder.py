@@ -39,6 +39,7 @@ class OutputFolder:
     def plan(self) -> set[str]:
         """The stems of the images that are not done. A run that would break the rule is refused here, at its start."""
         names = Counter(self._name(job, output).casefold() for job in self.jobs for _, output in self._outputs())
+        names.update(output.name.casefold() for _, output in self.merged)
         for name in (name for name, uses in names.items() if uses > 1):
             raise InputError(f"two results would be named {name}: give each of their formats its own --out")
         todo = set()
@@ -215,7 +216,7 @@ class OutputFolder:
         return ((format, output) for format, outputs in self.formats.items() for output in outputs)
 
     def _name(self, job: Job, output: Output) -> str:
-        return self._part(job.stem, output) if output.merge else output.name.format(stem=job.stem)
+        return self._part(job.stem, output) if output.merge else output.path(job.stem)
 
     def _part(self, stem: str, output: Output) -> str:
         return self.ledger.hidden(stem, f"{Path(output.name).name}.part")

@@ -1,6 +1,7 @@
 """Masks drawn over their photo."""
 
 import colorsys
+import math
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -10,8 +11,11 @@ from torch import Tensor
 
 from pml_torch.data.sample import Rle, decode
 from pml_torch.io.images import as_image
+from pml_torch.runtime.host import to_numpy
+from pml_torch.structures.objects import Objects
 
 LONG_SIDE = 1280
+LARGEST_SIDE, SMALL_OBJECT = 4096, 24  # pixels: a picture of objects grows up to the one, for them to have the other
 TINT = 107  # of 255
 LEGEND_HEIGHT = 22
 
@@ -31,6 +35,21 @@ def overlay(pixels: Tensor, masks: list[Rle], colours: list[Colour] | None = Non
     for rank in sorted(range(len(masks)), key=lambda rank: -int(coco_mask.area(masks[rank]))):
         owner[np.asarray(Image.fromarray(decode(masks[rank])).resize(photo.size))] = rank + 1
     return painted(photo, owner, colours)
+
+
+def objects_overlay(pixels: Tensor, objects: Objects) -> Image.Image:
+    """Every object, in a picture that is large enough to tell them apart."""
+    diameter = float(objects.areas.float().median().sqrt()) if len(objects) else math.inf
+    side = np.clip(max(objects.size) * SMALL_OBJECT / diameter, LONG_SIDE, LARGEST_SIDE)
+    return painted_thumbnail(pixels, objects, int(side))
+
+
+def painted_thumbnail(pixels: Tensor, objects: Objects, long_side: int) -> Image.Image:
+    photo, (height, width) = thumbnail(pixels, long_side), objects.size
+    rows, columns = (
+        (2 * np.arange(new) + 1) * old // (2 * new) for new, old in ((photo.height, height), (photo.width, width))
+    )
+    return painted(photo, to_numpy(objects.labels)[np.ix_(rows, columns)])
 
 
 def painted(photo: Image.Image, labels: np.ndarray, colours: list[Colour] | None = None) -> Image.Image:

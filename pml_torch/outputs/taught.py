@@ -40,4 +40,4 @@ def coco_part(result: Taught) -> bytes:
         }
         for mask, kind, confidence, named in zip(truth.objects, truth.kinds, truth.confidences, truth.named)
     ]
-    return coco_set.part(result.job, truth.size, annotations)
+    return coco_set.part(result.job.image_id, result.job.location, truth.size, annotations)

@@ -1,58 +1,116 @@
-"""A self-contained page for exploring one image's proposals."""
+"""A self-contained page for exploring one image's objects and proposals, and an index of such pages."""
 
 import base64
-import io
+import html
 import json
+import os
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, BinaryIO, Protocol
+from urllib.parse import quote
 
 import numpy as np
-import torch
-from PIL import Image
-from torch import Tensor
+from PIL import Image as Pillow
 
-from pml_torch.energy.energy import Energy
-from pml_torch.outputs.picture import overlay
-from pml_torch.regions.resampling import resize_labels
-from pml_torch.runtime import host
+from pml_torch.io.image import Image
+from pml_torch.outputs.cue_maps import CueMap
+from pml_torch.outputs.encoding import compact_json, plain_numbers, written
+from pml_torch.outputs.formats import PAGE
+from pml_torch.outputs.job import Job
+from pml_torch.outputs.picture import LARGEST_SIDE, painted_thumbnail, thumbnail
+from pml_torch.runtime.host import to_numpy
+from pml_torch.structures.objects import Objects
 from pml_torch.structures.proposals import Proposals
-from pml_torch.structures.scene import Scene
+
+THUMBNAIL_SIDE = 200
 
 
-def page(name: str, pixels: Tensor, proposals: Proposals, scene: Scene, energy: Energy) -> str:
-    photo = overlay(pixels, [])
-    labels = host.to_numpy(resize_labels(proposals.superpixels, (photo.height, photo.width)))
+@dataclass
+class View:
+    job: Job
+    image: Image
+    objects: Objects
+    table: dict[str, np.ndarray]
+    proposals: Proposals | None = None
+    maps: list[CueMap] = field(default_factory=list)
+
+
+class Viewable(Protocol):
+    @property
+    def view(self) -> View: ...
+
+
+def page(result: Viewable) -> bytes:
+    view = result.view
+    layers = [view.objects.labels] + ([] if view.proposals is None else [view.proposals.superpixels])
     data = {
-        "name": name,
-        "photo": _data_url(photo, "jpeg"),
-        "labels": _data_url(Image.fromarray(np.dstack([labels, labels >> 8, labels >> 16]).astype(np.uint8)), "png"),
-        "members": [
-            base64.b64encode(row.tobytes()).decode() for row in np.packbits(host.to_numpy(proposals.members), axis=1)
-        ],
-        "scores": proposals.scores.tolist(),
-        "iou": proposals.predicted_iou.tolist(),
-        "areas": proposals.areas.tolist(),
-        "maps": {
-            title: _data_url(Image.fromarray(values), "png") for title, values in _cue_maps(scene, energy).items()
-        },
+        "name": view.job.name,
+        "link": _link(view.job),
+        "size": view.image.size,
+        "photo": _data_url(thumbnail(view.image.pixels, LARGEST_SIDE), "jpeg", quality=90),
+        "runs": [_packed(column.astype("<u4")) for column in _runs([to_numpy(layer).ravel() for layer in layers])],
+        "objects": {name: plain_numbers(column) for name, column in view.table.items()},
+        "proposals": None if view.proposals is None else _proposals(view.proposals),
+        "maps": [[one.title, one.meaning, _data_url(Pillow.fromarray(one.levels), "png")] for one in view.maps],
     }
-    template = Path(__file__).with_name("viewer.html").read_text(encoding="utf-8")
-    return template.replace("$DATA", json.dumps(data).replace("<", "\\u003c"))  # so that no name can end the script
+    before, after = _source("viewer.html").replace("$SCRIPT", _source("viewer.js")).split("$DATA")
+    return before.encode() + compact_json(data).replace(b"<", b"\\u003c") + after.encode()  # no name ends the script
 
 
-def _cue_maps(scene: Scene, energy: Energy) -> dict[str, np.ndarray]:
-    graph = scene.graph
-    maps = {"contours (UCM)": graph.paint_edges(scene.ucm)}
-    if scene.encoding is not None:
-        maps["objectness"] = scene.encoding.objectness.sigmoid()[graph.labels]
-    for name, cost in zip(energy.names, energy.pairwise_features(scene)):
-        if cost.any():
-            # Some cues grow with a boundary's length; per pixel they all lie in [0, 1].
-            cost = cost / graph.length if cost.max() > 1.01 else cost
-            maps[f"{name}: bright is cheap to cut"] = graph.paint_edges(1 - cost / cost.max())
-    return {title: host.to_numpy((255 * values).clamp(0, 255).to(torch.uint8)) for title, values in maps.items()}
+def index_part(result: Viewable) -> bytes:
+    view = result.view
+    picture = _data_url(painted_thumbnail(view.image.pixels, view.objects, THUMBNAIL_SIDE), "jpeg", quality=75)
+    return (
+        f'<a href="{_link(view.job)}"><img loading="lazy" alt="" src="{picture}">'
+        f"<span>{html.escape(view.job.name)}</span> <small>{len(view.objects)} object(s)</small></a>\n"
+    ).encode(errors="backslashreplace")
 
 
-def _data_url(image: Image.Image, kind: str) -> str:
-    buffer = io.BytesIO()
-    image.save(buffer, kind, quality=90)
-    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+def merge_index(parts: Iterable[bytes], file: BinaryIO) -> None:
+    file.write(_source("index.html").encode())
+    file.writelines(parts)
+
+
+def link_part(result: Viewable) -> bytes:
+    return _link(result.view.job).encode()
+
+
+def merge_links(parts: Iterable[bytes], file: BinaryIO) -> None:
+    """A script, since a page on a disk may load no other kind of file. Pages stay as they are when images are added."""
+    file.write(f"linkPages({json.dumps([part.decode() for part in parts])});\n".encode())
+
+
+def _proposals(proposals: Proposals) -> dict[str, Any]:
+    return {
+        "members": _packed(np.packbits(to_numpy(proposals.members), axis=1)),
+        "score": plain_numbers(to_numpy(proposals.scores)),
+        "iou": plain_numbers(to_numpy(proposals.predicted_iou)),
+        "area": proposals.areas.tolist(),
+        "kind": proposals.kinds,
+    }
+
+
+def _runs(layers: list[np.ndarray]) -> list[np.ndarray]:
+    """The starts of the stretches in which none of the flat `layers` changes, and then each one's values."""
+    changes = np.logical_or.reduce([layer[1:] != layer[:-1] for layer in layers])
+    starts = np.append(0, np.flatnonzero(changes) + 1)
+    return [starts, *(layer[starts] for layer in layers)]
+
+
+def _link(job: Job) -> str:
+    """From the output folder to the image's page."""
+    return quote(os.fsencode(PAGE.path(job.stem)))
+
+
+def _source(name: str) -> str:
+    return Path(__file__).with_name(name).read_text(encoding="utf-8")
+
+
+def _packed(values: np.ndarray) -> str:
+    return base64.b64encode(zlib.compress(values.tobytes())).decode()
+
+
+def _data_url(picture: Pillow.Image, kind: str, **options: Any) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(written(picture.save, kind, **options)).decode()}"
