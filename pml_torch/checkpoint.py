@@ -16,7 +16,7 @@ from pml_torch.energy.cue import Cue
 from pml_torch.errors import InputError
 from pml_torch.modeling.vgg import cpu_notice
 from pml_torch.proposer import Proposer
-from pml_torch.runtime.files import atomic_write, shipped
+from pml_torch.runtime.files import shipped
 
 FORMAT_VERSION = 2
 VARIANTS = {"fine": ("default", {"tiles": 2})}  # shipped models that are another's weights with other settings
@@ -113,11 +113,6 @@ def content(model: Proposer) -> dict[str, Any]:
     """What `model.pt` holds: plain values, and the tensors that are not a pretrained network's."""
     state = model.networks.heads()
     return {"format": "pml-torch", "version": FORMAT_VERSION, "config": asdict(model.config), "state": state}
-
-
-def save(model: Proposer, path: Path) -> None:
-    with atomic_write(path) as file:
-        torch.save(content(model), file)
 
 
 def checked_device(device: torch.device | str | None) -> torch.device:

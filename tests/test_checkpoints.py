@@ -49,7 +49,7 @@ def test_weights_that_are_not_finite_never_reach_a_kernel(head, photo, tmp_path)
         weight.fill_(torch.nan)
     with pytest.raises(InputError, match="finite"):
         model.propose(photo)
-    checkpoint.save(model, tmp_path / "model.pt")
+    torch.save(checkpoint.content(model), tmp_path / "model.pt")
     with pytest.raises(InputError, match=f"{head}.* not finite"):
         pml_torch.load(tmp_path)
 
