@@ -42,6 +42,7 @@ def deep(photo):
         ("P", "a.gif", {}),
         ("RGB", "a.ppm", {}),
         ("RGB", "a.jp2", {}),
+        ("RGB", "a.avif", {}),
         ("CMYK", "a.jpg", {}),
         ("RGBA", "a.webp", {"lossless": True}),
         *[(mode, "a.tif", {}) for mode in ("1", "L", "LA", "P", "RGBA", "CMYK", "YCbCr")],
@@ -138,9 +139,56 @@ def test_unnamed_pages_are_planes_or_channels_as_the_user_says(photo, tmp_path):
     assert np.array_equal(read(tmp_path / "a.tif", channels="2,1,0"), photo[..., ::-1])
 
 
-@pytest.mark.parametrize("count", [4, 6])
-def test_a_fourth_band_is_not_taken_for_alpha(deep, tmp_path, count):
-    bands = np.dstack([deep, deep[::-1]])[..., :count]
+@pytest.mark.parametrize("count", [2, 3, 4])
+def test_a_short_bare_stack_is_planes_if_the_user_says_so(tmp_path, count):
+    planes = np.random.default_rng(0).integers(0, 999, (count, 40, 50), "u2")
+    layout = {"photometric": "rgb", "planarconfig": "separate"} if count > 2 else {}  # as tifffile saves by default
+    tifffile.imwrite(tmp_path / "a.tif", planes, **layout)
+    for source in (planes, tmp_path / "a.tif"):
+        assert np.array_equal(read(source, plane=0), read(planes[0]))
+        assert np.array_equal(read(source, project="max"), read(planes.max(0)))
+    assert np.array_equal(read(torch.from_numpy(planes[:2]), project="max"), read(planes[:2]))
+
+
+@pytest.mark.parametrize("channel_axis", [1, 3])
+def test_a_bare_stack_with_channels_reads_as_its_array(tmp_path, channel_axis):
+    planes = np.random.default_rng(0).integers(0, 999, (6, 40, 50, 2), "u2")
+    tifffile.imwrite(tmp_path / "a.tif", np.moveaxis(planes, 3, channel_axis))
+    assert np.array_equal(read_image(tmp_path / "a.tif", None, Selection(project="max")).values, planes.max(0))
+
+
+def test_each_file_of_an_ome_acquisition_is_its_own_image(photo, tmp_path):
+    data = "".join(
+        f'<TiffData FirstT="{t}" PlaneCount="1"><UUID FileName="{t}.tif">{t}</UUID></TiffData>' for t in "01"
+    )
+    sizes = 'SizeX="150" SizeY="100" SizeC="1" SizeZ="1" SizeT="2"'
+    image = f'<Image><Pixels DimensionOrder="XYCZT" Type="uint8" {sizes}>{data}</Pixels></Image>'
+    for time in (0, 1):
+        xml = f'<?xml version="1.0"?><OME UUID="{time}">{image}</OME>'
+        tifffile.imwrite(tmp_path / f"{time}.tif", photo[..., time], description=xml, metadata=None)
+    assert np.array_equal(read(tmp_path / "1.tif", plane=0)[..., 0], photo[..., 1])
+
+
+def test_a_truncated_stack_is_not_taken_for_its_first_plane(tmp_path):
+    path = tmp_path / "a.tif"
+    tifffile.imwrite(path, np.ones((5, 40, 50), "u2"), imagej=True, metadata={"axes": "ZYX"})
+    path.write_bytes(path.read_bytes()[:10000])
+    with pytest.raises(InputError, match="truncated"):
+        read(path, project="max")
+
+
+def test_deep_colour_that_pillow_has_only_opened_keeps_its_low_bytes(deep, tmp_path):
+    (tmp_path / "a.png").write_bytes(imagecodecs.png_encode(deep))
+    tifffile.imwrite(tmp_path / "a.tif", deep)
+    for name in ("a.png", "a.tif"):
+        with Image.open(tmp_path / name) as image:
+            assert np.array_equal(read_image(image).values, deep)
+            assert np.array_equal(image, deep >> 8)  # its owner can still use it
+
+
+@pytest.mark.parametrize("count, dtype", [(4, "u1"), (4, "u2"), (6, "u2")])
+def test_a_fourth_band_is_not_taken_for_alpha(photo, tmp_path, count, dtype):
+    bands = np.dstack([photo, photo[::-1]])[..., :count].astype(dtype)
     tifffile.imwrite(tmp_path / "a.tif", bands, photometric="rgb" if count == 4 else None)
     for source in (bands, tmp_path / "a.tif"):
         with pytest.raises(InputError, match=f"{count} channels"):

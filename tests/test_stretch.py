@@ -49,6 +49,22 @@ def test_sparse_and_empty_fields_stay_quiet(random, background):
     assert pixels[200:206, 200:206].min() > 200 and pixels[20:190].mean() < 40 and pixels[20:190].std() < 10
 
 
+@pytest.mark.parametrize("where, bad", [(np.s_[5:7, 5:7], 65535), (np.s_[:40], -9999), (np.s_[:40], 65535)])
+def test_outliers_do_not_hide_a_few_objects(random, where, bad):
+    field = random.normal(100, 5, (400, 400))
+    field[200:206, 200:206] += 600
+    field[where] = bad
+    pixels = read(field)
+    assert pixels[200:206, 200:206].min() > 200 and pixels[50:190].max() < 40
+
+
+def test_a_bright_fill_over_most_of_the_image_neither_flattens_nor_merges(photo):
+    tile = np.full((300, 300), 65535, "u2")
+    tile[:100, :150] = photo[..., 1].astype("u2") * 4
+    pixels = read(tile)[..., 0]
+    assert pixels[:100, :150].std() > 0.75 * photo[..., 1].std() and pixels[:100, :150].max() < pixels[-1, -1] - 40
+
+
 def test_objects_on_a_plain_background_do_not_merge_with_it(photo):
     masked = np.zeros((300, 300), "u2")
     masked[:100, :150] = 5000 + photo[..., 0].astype("u2")

@@ -26,6 +26,7 @@ class ArrayStack(Stack):
             values = values[None, ..., None]
         elif values.ndim == 3 and (axis := _channel_axis(values.shape)) is not None:
             values = np.moveaxis(values, axis, -1)[None]
+            self.may_be_short_stack = axis == 0 and not isinstance(array, Tensor)
         elif values.ndim == 3:
             values, self.unnamed = values[..., None], True
         elif values.ndim == 4 and (selection.plane is not None or selection.project):
@@ -43,7 +44,7 @@ class ArrayStack(Stack):
 
     def read(self, index: int, orientation: int) -> Plane:
         values = self.planes[index]
-        return Plane(values, values.shape[2] == 4 and (values.dtype == np.uint8 or looks_like_alpha(values[..., 3])))
+        return Plane(values, values.shape[2] == 4 and looks_like_alpha(values[..., 3]))
 
 
 def _channel_axis(shape: tuple[int, ...]) -> int | None:

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import BinaryIO
 
 from PIL import Image as Pillow
-from tifffile import TiffFile
 
 from pml_torch.errors import InputError
 from pml_torch.io import tiff
@@ -95,7 +94,7 @@ def _decoder(file: BinaryIO, opened: ExitStack) -> Stack:
     start = file.read(32)
     file.seek(0)
     if start.startswith(tiff.SIGNATURES):
-        pages = opened.enter_context(TiffFile(file, name=None if isinstance(getattr(file, "name", ""), str) else "tif"))
+        pages = opened.enter_context(tiff.open_alone(file))
         if tiff.holds_plain_values(pages):
             return tiff.TiffStack(pages)
     elif start[4:].startswith(HEIC_BRANDS) and b"avif" not in start:

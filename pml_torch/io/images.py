@@ -15,7 +15,7 @@ from pml_torch.io.arrays import ArrayStack
 from pml_torch.io.image import Image
 from pml_torch.io.image_files import image_files as image_files
 from pml_torch.io.image_files import open_stack
-from pml_torch.io.photos import PillowStack
+from pml_torch.io.photos import PillowStack, deep_file_of
 from pml_torch.io.selection import EVERYTHING, Selection
 from pml_torch.io.stack import QUARTER_TURNS, Plane, Size, Stack, full_scale
 from pml_torch.io.stretch import Channel, find_stretch, to_bytes
@@ -43,6 +43,8 @@ def read_image(
     def picture(stack: Stack) -> Plane:
         return stack.select(selection, _orientation(stack, annotated_size, label_size))
 
+    if isinstance(image, Pillow.Image):
+        image = deep_file_of(image) or image
     if isinstance(image, Pillow.Image):
         return _shown(picture(PillowStack(image)))
     if isinstance(image, np.ndarray | Tensor):

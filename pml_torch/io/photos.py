@@ -54,6 +54,13 @@ class PillowStack(Stack):
         return Plane(np.atleast_3d(np.asarray(image)), has_alpha=image.mode.endswith("A"))
 
 
+def deep_file_of(image: Pillow.Image) -> BinaryIO | None:
+    """The file behind an image that Pillow has only opened, and whose 16-bit colours it would cut to bytes."""
+    tiles = getattr(image, "tile", None)  # none once it is decoded, which any edit does first
+    is_cut = tiles and image.mode in ("RGB", "RGBA") and ";16" in str(tiles[0][3]) and image.format in ("PNG", "TIFF")
+    return image.fp if is_cut and not getattr(image, "is_animated", False) else None  # type: ignore[attr-defined]
+
+
 def _palette(image: Pillow.Image) -> np.ndarray:
     """uint8 [256, 3 or 4]: what Pillow makes of each index, whichever way the file states its transparency."""
     strip = image.crop((0, 0, 256, 1))

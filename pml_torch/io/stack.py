@@ -65,6 +65,7 @@ class Stack(ABC):
     size: Size  # as stored, before any turn
     count = 1  # of planes
     unnamed = False  # whether the planes might as well be channels
+    may_be_short_stack = False  # whether the channels of its one plane might as well be planes
     is_colour = True  # whether three channels are red, green and blue
 
     def orientation(self, header_only: bool = False) -> int:
@@ -79,6 +80,8 @@ class Stack(ABC):
     def select(self, selection: Selection, orientation: int) -> Plane:
         """The one plane, of at most three channels and alpha, that is the picture."""
         wants_planes = selection.plane is not None or selection.project is not None
+        if self.count == 1 and self.may_be_short_stack and wants_planes and not selection.channels:
+            return _ShortStack(self.read(0, orientation)).select(selection, 1)
         if self.count > 1 and not wants_planes:
             if not (self.unnamed and selection.channels):
                 raise InputError(self._ambiguity())
@@ -116,6 +119,16 @@ class Stack(ABC):
         if self.unnamed:
             choices += "; if they are channels, pick up to three with --channels"
         return f"it is a stack of {self.count} planes: {choices} (no dashes in Python and in training)"
+
+
+class _ShortStack(Stack):
+    """Each channel of an upright plane as a plane of its own."""
+
+    def __init__(self, whole: Plane) -> None:
+        self.whole, self.count = whole, whole.values.shape[2]
+
+    def read(self, index: int, orientation: int) -> Plane:
+        return replace(self.whole, values=self.whole.values[..., index : index + 1], has_alpha=False)
 
 
 def _pick(plane: Plane, channels: tuple[int, ...] | None) -> Plane:

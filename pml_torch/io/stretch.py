@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -15,6 +16,7 @@ BAND = 2**18  # pixels that are held as floats at a time
 TAIL = 0.001  # the share at either end that may be outliers
 REACH = 0.25  # of the bulk's range: values this near to it are no outliers
 FILL_GAP = 2  # bulk ranges between the picture and a constant, such as -9999, for that to be an undeclared nodata
+HEADROOM = 0.25  # of the picture's range: what parts it from a bright fill that may be its background
 SHARED_RANGE = 0.2  # of the joint range: channels that all span this much share it, which keeps their colours
 HUGE = 1e30  # the usual nodata of floats lies beyond
 # Ranges in standard deviations of the noise.
@@ -50,14 +52,23 @@ class Channel:
         rows = max(1, BAND // width)
         return (slice(top, min(top + rows, height)) for top in range(0, height, rows))
 
+    @cached_property
+    def extremes(self) -> Limits:
+        """Less specks."""
+        return _extremes(map(self.despeckled, self.bands()))
+
     def despeckled(self, rows: slice, step: int = 1) -> np.ndarray:
-        """The median of 3×3, by rows and then columns, at every `step`th pixel. Lone pixels and lines vanish."""
+        """The median of 3×3, at every `step`th pixel. Lines, and specks of up to four pixels, vanish."""
         height, width = self.values.shape
         if min(height, width) < 3:
             return self.floats(rows)
         top, bottom = rows.start, min(rows.stop, height - 2)
-        strip = _median(*(self.floats(slice(top + shift, bottom + shift, step)) for shift in range(3)))
-        return _median(*(strip[:, shift : width - 2 + shift : step] for shift in range(3)))
+        strips = [self.floats(slice(top + shift, bottom + shift, step)) for shift in range(3)]
+        least, middle, greatest = (
+            [ranked[:, shift : width - 2 + shift : step] for shift in range(3)]
+            for ranked in (reduce(np.minimum, strips), _median(*strips), reduce(np.maximum, strips))
+        )
+        return _median(reduce(np.maximum, least), _median(*middle), reduce(np.minimum, greatest))
 
 
 def find_stretch(channels: list[Channel]) -> list[Limits]:
@@ -143,33 +154,42 @@ def _limits(channel: Channel) -> Limits:
         return _extremes(map(channel.floats, channel.bands()))
     if fills := _fills(bulk.sample):
         unfilled = replace(channel, nodata=channel.nodata + fills)
-        if (rest := _Bulk.of(unfilled)) and rest.has_structure:  # else the constant is all that there is to see
-            channel, bulk = unfilled, rest
+        if (rest := _Bulk.of(unfilled)) and not _is_empty(unfilled, rest):  # else the constant is all there is to see
+            low, high = _picture_limits(unfilled, rest)
+            # A bright constant that covers most of the image may be its background, and must not merge with the rest.
+            return low, high + HEADROOM * (high - low) * bool(np.mean(bulk.sample > high) > 0.5)
+    return _picture_limits(channel, bulk)
+
+
+def _is_empty(channel: Channel, bulk: _Bulk) -> bool:
+    return not bulk.has_structure and channel.extremes[1] - channel.extremes[0] <= VISIBLE * bulk.noise
+
+
+def _picture_limits(channel: Channel, bulk: _Bulk) -> Limits:
     low, high, noise = bulk.low, bulk.high, bulk.noise
     if bulk.has_structure and high - low >= CLEAN * noise:
         return low, high
 
-    darkest, brightest = _extremes(map(channel.despeckled, channel.bands()))
+    darkest, brightest = channel.extremes
     if bulk.has_structure:  # a faint picture must not give way to one bright speck
         darkest, brightest = max(darkest, low - CLEAN * noise), min(brightest, high + CLEAN * noise)
-    is_empty = not bulk.has_structure and brightest - darkest <= VISIBLE * noise
     low, high = min(low, darkest), max(high, brightest)
     if high == low and not noise:
         return _extremes(map(channel.floats, channel.bands()))
     ceiling = full_scale(channel.values) if 0 <= low <= high <= full_scale(channel.values) else math.inf
-    span = min(max(high - low, (EMPTY if is_empty else NARROWEST) * noise), ceiling)
+    span = min(max(high - low, (EMPTY if _is_empty(channel, bulk) else NARROWEST) * noise), ceiling)
     return min(low, ceiling - span), min(low + span, ceiling)
 
 
 def _fills(sample: np.ndarray) -> tuple[float, ...]:
-    """The least and the greatest value, where they lie far from a varied rest and are not its plain background."""
+    """The least and the greatest value, where they lie far from a varied rest and are not its dark background."""
     ends = float(sample.min()), float(sample.max())
     rest = sample[(sample > ends[0]) & (sample < ends[1])]
     if len(np.unique(rest)) < 16:
         return ()
     low, high = np.quantile(rest, [10 * TAIL, 1 - 10 * TAIL]).tolist()
     far = (end for end in ends if max(low - end, end - high) > FILL_GAP * (high - low))
-    return tuple(end for end in far if end < 0 or TAIL / 2 < np.mean(sample == end) < 0.5)
+    return tuple(end for end in far if end < 0 or TAIL / 2 < np.mean(sample == end) < (1 if end > high else 0.5))
 
 
 def _extremes(parts: Iterator[np.ndarray]) -> Limits:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import BinaryIO
 
 import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPageSeries
@@ -19,6 +20,12 @@ PREVIEW_AREA = 0.3  # of the largest page: a smaller one is a thumbnail or a lev
 MOST_BYTES_IN_MEMORY = 2**28  # a larger stack is mapped from the disk
 
 
+def open_alone(file: BinaryIO) -> TiffFile:
+    """Each file of an OME or Micro-Manager acquisition describes all of them, and must not stand for the others."""
+    name = None if isinstance(getattr(file, "name", ""), str) else "tif"
+    return TiffFile(file, name=name, is_mmstack=False, _multifile=False)
+
+
 def holds_plain_values(file: TiffFile) -> bool:
     """False for inks, Lab and the like, which tifffile does not turn into RGB, and for faxes."""
     page = file.pages.first
@@ -31,6 +38,8 @@ class TiffStack(Stack):
 
     def __init__(self, file: TiffFile) -> None:
         found = [_Series(series) for series in file.series]
+        if not found or (file.imagej_metadata or {}).get("images", 0) > sum(one.grey_planes for one in found):
+            raise InputError("it is truncated: pages that it lists are missing")
         found = [one for one in found if not (one.page.is_reduced or one.page.is_mask)] or found
         largest = max(math.prod(one.size) for one in found)
         found = [one for one in found if math.prod(one.size) >= PREVIEW_AREA * largest]
@@ -39,6 +48,7 @@ class TiffStack(Stack):
         self.planes = [(one, index) for one in found for index in range(math.prod(one.plane_shape))]
         self.count, self.size, self.page = len(self.planes), found[0].size, found[0].page
         self.unnamed = all(set(one.axes) <= {*UNNAMED_AXES, "Y", "X"} for one in found)
+        self.may_be_short_stack = found[0].is_bare_array
         self.is_colour = self.page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR) and not found[0].is_bare_array
 
     def orientation(self, header_only: bool = False) -> int:
@@ -70,10 +80,13 @@ class _Series:
 
     def __post_init__(self) -> None:
         self.page, self.axes, shape = self.series.keyframe, self.series.axes, self.series.shape
-        # `imwrite` stores an array of shape [3 or 4, H, W] as colours, and one of [H, W, C] as H narrow pages.
+        # `imwrite` stores an array of shape [3 or 4, H, W] as colours, and any other as pages of its last two axes.
         self.is_bare_array = self.series.kind == "shaped" and self.axes == "SYX"
-        if self.series.kind == "shaped" and self.axes == "QYX" and has_channels_last(shape):
-            self.axes = "YXC"
+        if self.series.kind == "shaped" and self.axes.startswith("Q") and self.axes.lstrip("Q") == "YX":
+            if has_channels_last(shape):
+                self.axes = self.axes[:-3] + "YXC"
+            elif len(shape) > 3:
+                self.axes = self.axes[:-3] + "CYX"
         if not {"Y", "X"} <= set(self.axes) or self.series.dtype.kind not in "biuf":
             raise InputError(f"it holds {self.series.dtype} of shape {shape}, which is not an image")
         self.size = shape[self.axes.index("Y")], shape[self.axes.index("X")]
@@ -81,6 +94,10 @@ class _Series:
         planes = [axis for axis, name in enumerate(self.axes) if name not in CHANNEL_AXES + "YX"]
         self.order = [*planes, self.axes.index("Y"), self.axes.index("X"), *channels]
         self.plane_shape = [shape[axis] for axis in planes]
+
+    @property
+    def grey_planes(self) -> int:
+        return math.prod(self.series.shape) // max(1, math.prod(self.size))
 
     @cached_property
     def values(self) -> np.ndarray:
