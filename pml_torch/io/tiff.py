@@ -14,7 +14,7 @@ from pml_torch.io.stack import Plane, Stack, check_size, looks_like_alpha, turn
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 PLAIN = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB, PHOTOMETRIC.PALETTE)
-FAX = (COMPRESSION.CCITTRLE, COMPRESSION.CCITTFAX3, COMPRESSION.CCITTFAX4)
+FAX = (2, 3, 4)  # the CCITT compressions, whose names differ between releases of tifffile
 CHANNEL_AXES, UNNAMED_AXES = "CSE", "QI"  # tifffile's letters
 PREVIEW_AREA = 0.3  # of the largest page: a smaller one is a thumbnail or a level of a pyramid
 MOST_BYTES_IN_MEMORY = 2**28  # a larger stack is mapped from the disk
