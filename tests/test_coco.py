@@ -88,6 +88,7 @@ def test_a_null_size_is_the_images_own_and_results_get_the_sets_category(tmp_pat
         (None, {"annotations": None}, "no `annotations`", True),
         ([{"image_id": 8}], {}, "id 8", True),
         ([{"bbox": [1, 2, 3, 4], "segmentation": []}], {}, "only boxes", True),
+        ([{"segmentation": [[1, 2, 3, 4]]}], {}, "only boxes", True),
         ([{"segmentation": [[0.1, 0.1, 0.9, 0.1, 0.5, 1.0]]}], {}, "0 to 1", True),
         ([{"segmentation": [[0, 0, 1e9, 0, 5, 5]]}], {}, "far outside", True),
         ([{"segmentation": RLES[0] | {"counts": [6200, -56]}}], {}, "add up", True),

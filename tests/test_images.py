@@ -298,3 +298,8 @@ def test_selections_as_users_give_them():
             Selection.of(**bad)
     with pytest.raises(InputError, match="not both"):
         Selection.of(plane=0, project="max")
+
+
+def test_a_link_to_a_folder_that_is_away_is_named(tmp_path, caplog):
+    (tmp_path / "drive").symlink_to(tmp_path / "away")
+    assert image_files(tmp_path) == [] and "drive: the link leads nowhere" in caplog.text

@@ -152,3 +152,18 @@ def test_voc_proposes_for_both_lists_and_scores_the_segmented(tmp_path):
 def test_masks_from_runs_are_those_of_pycocotools():
     labels = np.random.default_rng(0).integers(1, 6, (13, 7))
     assert Truth.from_labels(labels).objects == [encode(labels == number) for number in range(1, 6)]
+
+
+def test_a_mask_with_faint_noise_or_one_soft_side_is_still_binary(tmp_path):
+    discs = ndimage.distance_transform_edt(BINARY == 0) < 2.5
+    Image.fromarray(discs.astype("u1") * 255).save(tmp_path / "best.jpg", quality=100)
+    add(tmp_path / "jpeg", np.asarray(Image.open(tmp_path / "best.jpg")))
+    assert np.array_equal(sum(map(decode, first_truth(tmp_path / "jpeg").objects)), discs)
+    assert len(first_truth(tmp_path / "jpeg").objects) == 3
+    frayed = BINARY.copy()
+    frayed[4, 5:20] = 100
+    add(tmp_path / "frayed", frayed)
+    assert boxes(first_truth(tmp_path / "frayed")) == BOXES
+    for name, values in {"near": [0, 253, 254, 255], "apart": [0, 1, 2, 255]}.items():
+        add(tmp_path / name, np.uint8(values)[LABELS])
+        assert not first_truth(tmp_path / name).notes and boxes(first_truth(tmp_path / name)) == BOXES

@@ -68,3 +68,16 @@ def test_scores_replace_only_unedited_scores(evaluate, capsys):
     assert Path("evaluation/recall.json").read_text() == "mine"
     assert evaluate([{"image_id": 7}], "--overwrite") == 0
     assert json.loads(Path("evaluation/recall.json").read_text())["void ignored"]["ABO@1"] == 1
+
+
+@pytest.mark.parametrize("results", ["out", "out/proposals.json"])
+def test_one_splits_results_are_not_scored_against_anothers_namesakes(results, photo, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for split, picture in (("train", photo), ("val", photo[::-1])):
+        for kind, content in (("images", picture), ("labels", picture[..., 0] > 128)):
+            Path("set", split, kind).mkdir(parents=True)
+            Image.fromarray(content).save(f"set/{split}/{kind}/001.png")
+    formats = ["--format", "npz", "--format", "coco", "--top-k", "5"]
+    assert main(["propose", "set/train/images", "--out", "out", "--model", "fast", *formats]) == 0
+    assert main(["evaluate", results, "--folder", "set"]) == 1 and "--split" in capsys.readouterr().err
+    assert main(["evaluate", results, "--folder", "set", "--split", "train"]) == 0

@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
     for job in tqdm(jobs, "evaluating", unit="image", leave=False):
         assert job.sample
         truth = job.sample.truth()
-        notes |= truth.notes
+        notes |= truth.notes | ({"annotations with no mask are left out"} if truth.maskless else set())
         masks = source(job, truth)
         missing += not masks
         if any(tuple(mask["size"]) != truth.size for mask in masks):

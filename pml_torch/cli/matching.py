@@ -1,5 +1,6 @@
 """Which image of a set each stored result belongs to."""
 
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Container, Iterable
@@ -9,6 +10,9 @@ from typing import NamedTuple
 
 from pml_torch.errors import InputError
 from pml_torch.outputs.job import Job
+from pml_torch.outputs.receipts import Ledger, Source
+
+SPLIT_FOLDER = re.compile(r"(train|val|test)(ing|id|idation)?\d*", re.IGNORECASE)
 
 
 class Claim(NamedTuple):
@@ -78,6 +82,22 @@ def account(matches: Matches, counts: dict[Claim, int], unit: str, source: Path,
         print(f"Left out: {note}")
 
 
+def check_splits(matches: Matches, jobs: list[Job], results: Path) -> None:
+    """A bare `001.jpg` fits every split, but the receipts of an output folder say which file it was."""
+    ledger = Ledger(results if results.is_dir() else results.parent)
+    for job in jobs:
+        if (claim := matches.claims.get(job.stem)) is None or claim.kind == "id" or not job.path.is_file():
+            continue
+        if source := ledger.receipt(claim.text if claim.kind == "stem" else _bare(claim.text)).source:
+            splits = {_split(Path(source.path)), _split(job.path.resolve())} - {None}
+            if len(splits) > 1 and not source.is_image_of(Source.of(job.path)):
+                raise InputError(f"{results} holds the results of {source.path}, not of {job.path}: is --split right?")
+
+
+def _split(image: Path) -> str | None:
+    return next((found[1].lower() for found in map(SPLIT_FOLDER.fullmatch, image.parent.parts[::-1]) if found), None)
+
+
 def match_files(
     source: Path, extensions: tuple[str, ...], jobs: list[Job], less: Container[str] = ()
 ) -> dict[str, Path]:
@@ -96,6 +116,7 @@ def match_files(
                 raise InputError(f"{other} and {path} are results for one image: remove one of them")
     matches = match(files, jobs)
     account(matches, dict.fromkeys(files, 1), "file", source)
+    check_splits(matches, jobs, source)
     return {stem: files[claim] for stem, claim in matches.claims.items()}
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from pml_torch.cli.matching import Claim, account, match, match_files
+from pml_torch.cli.matching import Claim, account, check_splits, match, match_files
 from pml_torch.data.coco import read_json, to_rle
 from pml_torch.data.sample import Rle, Truth
 from pml_torch.errors import InputError
@@ -37,6 +37,7 @@ def from_json(path: Path, jobs: list[Job], most: int | None = None) -> Masks:
             raise InputError(f"{path}: record {number} is not a COCO result: {error}") from error
     matches = match(scored, jobs)
     account(matches, {claim: len(own) for claim, own in scored.items()}, "record", path)
+    check_splits(matches, jobs, path)
 
     def masks(job: Job, truth: Truth) -> list[Rle]:
         own = scored[matches.claims[job.stem]] if job.stem in matches.claims else []

@@ -159,9 +159,16 @@ def _annotations(content: Record, entries: dict[str, _Entry], complete: bool) ->
                 record.get("prompt") != "point",
             )
         )
-    if found and not any(one.shape and one.shape != [[]] for some in found.values() for one in some):
-        raise InputError("its annotations are only boxes, with no `segmentation`: export polygons or masks")
+    if found and not any(_is_mask(one.shape) for some in found.values() for one in some):
+        raise InputError("its annotations are only boxes, with no mask as `segmentation`: export polygons or masks")
     return found
+
+
+def _is_mask(shape: Any) -> bool:
+    """Converters from detection sets leave it empty, or repeat the box's four numbers."""
+    if not isinstance(shape, list):
+        return bool(shape)
+    return sum(len(part) if isinstance(part, list) else 1 for part in shape) > 4 or dict in map(type, shape)
 
 
 def _truth(path: Path, entry: _Entry, annotations: list[_Annotation], complete: bool) -> Truth:

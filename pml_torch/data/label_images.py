@@ -21,6 +21,8 @@ VOTERS = 16  # labels whose borders decide a set's background
 BORDER_MAJORITY = 2 / 3
 SOFT_EDGES, FEWEST_SOFT_PIXELS = 0.15, 16  # of a label's steps in value: the share that pass through a third value
 FLAT_MARGIN = 0.15  # of a soft mask's range: how far its flat areas may be from background or foreground
+LEAST_MASK_LEVEL, NOISE_LEVELS = 128, 4  # of a mask that was saved as a picture, and of the best JPEG's errors
+NEIGHBOURS = np.ones((3, 3), bool)
 
 
 @dataclass
@@ -54,7 +56,7 @@ class LabelSet:
 
     def _from_map(self, found: _Instances) -> Truth:
         if found.has_one_value and self._is_binary:
-            found.labels = ndimage.label(found.labels != 0, np.ones((3, 3)))[0]
+            found.labels = ndimage.label(found.labels != 0, NEIGHBOURS)[0]
             found.notes.add("the labels are binary, so each of their connected components is an object")
         truth = Truth.from_labels(found.labels)
         truth.void, truth.notes = None if found.void is None else encode(found.void), found.notes
@@ -90,7 +92,7 @@ class LabelSet:
             found.void = numbers == -1
         if found.void is not None:
             found.labels[found.void] = 0
-        if len(objects) > 1 and _has_soft_edges(found.labels):
+        if len(objects) > 1 and (_has_soft_edges(found.labels) or _is_frayed_mask(page, background)):
             found = _Instances(_hardened(page, background, label).astype(np.int64), notes=found.notes)
             found.notes.add("the labels have soft edges, which are cut at half height")
         return found
@@ -169,11 +171,35 @@ def _has_soft_edges(labels: np.ndarray) -> bool:
     return between >= max(FEWEST_SOFT_PIXELS, SOFT_EDGES * steps)
 
 
+def _is_frayed_mask(page: LabelPage, background: int | None) -> bool:
+    """One bright level, beside which there is only faint noise or a rim: too little for `_has_soft_edges` to notice."""
+    if not page.is_grey or background is None or background == CLEAR:
+        return False
+    height = _height(page, background)
+    top = height.max()
+    # A cheap test first, which an instance map fails: its many numbers each cover a little.
+    if top < LEAST_MASK_LEVEL or 2 * np.count_nonzero(height == top) < np.count_nonzero(height > NOISE_LEVELS):
+        return False
+    solid = ndimage.binary_erosion(height >= top - NOISE_LEVELS, NEIGHBOURS)
+    near_solid = ndimage.binary_dilation(solid, NEIGHBOURS, iterations=2)
+    rest = np.where(near_solid, 0, height)
+    has_rim = ((height > 0) & (height < top) & near_solid).any()
+    return bool(has_rim and rest.max() <= NOISE_LEVELS and len(np.unique(height[_is_flat(height)])) <= 2)
+
+
+def _height(page: LabelPage, background: int) -> np.ndarray:
+    return np.abs(np.where(page.numbers == CLEAR, background, page.numbers) - background)
+
+
+def _is_flat(height: np.ndarray) -> np.ndarray:
+    return ndimage.morphological_gradient(height, size=3) == 0
+
+
 def _hardened(page: LabelPage, background: int | None, label: Path) -> np.ndarray:
     """bool [H, W]: a grey mask of one foreground level, cut halfway."""
-    if page.is_grey and background not in (None, CLEAR):
-        height = np.abs(np.where(page.numbers == CLEAR, background, page.numbers) - background)
-        flat = height[ndimage.morphological_gradient(height, size=3) == 0] / height.max()
+    if page.is_grey and background is not None and background != CLEAR:
+        height = _height(page, background)
+        flat = height[_is_flat(height)] / height.max()
         if flat.max(initial=0) > FLAT_MARGIN and (np.minimum(flat, 1 - flat) <= FLAT_MARGIN).all():
             return height > height.max() / 2
     raise InputError(

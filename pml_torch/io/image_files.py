@@ -66,6 +66,8 @@ def image_files(folder: Path) -> list[Path]:
                 (waiting.append if path.is_symlink() else waiting.appendleft)(path)
             elif path.suffix.lower() in READABLE or path.suffix.lower() in UNREADABLE:
                 found.append(path)
+            elif not os.path.exists(path):  # it may stand for a folder on a drive that is away
+                logging.getLogger(__name__).warning("%s: the link leads nowhere", path)
     return sorted(found)
 
 
