@@ -60,4 +60,6 @@ def photo():
 
 @pytest.fixture(scope="session")
 def proposals(model, photo):
-    return model.propose(photo, top_k=60)
+    found = model.propose(photo, top_k=60)
+    assert len(found) == 60  # or every comparison with it would hold on empty output
+    return found

@@ -36,6 +36,10 @@ def test_proposals_describe_their_masks(proposals):
     assert proposals[:10].masks().equal(masks[:10]) and proposals[-1].masks().equal(masks[-1:])
 
 
+def test_the_best_masks_come_first(proposals):
+    assert proposals.predicted_iou[:5].mean() > proposals.predicted_iou[-20:].mean()
+
+
 def test_every_kind_of_input_gives_the_same_masks(model, photo, proposals):
     tensor = torch.from_numpy(photo).permute(2, 0, 1)
     for result in model.propose([Image.fromarray(photo), tensor, tensor / 255, photo / 255], top_k=60):
