@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from PIL import Image as Pillow
+from tifffile import TiffFileError
 
 from pml_torch.errors import InputError
 from pml_torch.io import tiff
@@ -34,7 +35,7 @@ UNREADABLE = {
     for extension in extensions.split()
 }
 HEIC_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1")
-# What decoders raise for a damaged file. imagecodecs' errors are RuntimeErrors, and tifffile's ValueErrors.
+# What decoders raise for a damaged file. imagecodecs' errors are RuntimeErrors.
 DAMAGE = (
     OSError,
     SyntaxError,
@@ -45,6 +46,7 @@ DAMAGE = (
     TypeError,
     ArithmeticError,
     struct.error,
+    TiffFileError,
 )
 
 
