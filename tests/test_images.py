@@ -45,10 +45,11 @@ def deep(photo):
         ("RGB", "a.avif", {}),
         ("CMYK", "a.jpg", {}),
         ("RGBA", "a.webp", {"lossless": True}),
-        *[(mode, "a.tif", {}) for mode in ("1", "L", "LA", "P", "RGBA", "CMYK", "YCbCr")],
+        *[(mode, "a.tif", {}) for mode in ("1", "L", "LA", "P", "RGBA", "CMYK")],
         ("RGB", "a.tif", {"compression": "tiff_lzw"}),
         ("RGB", "a.tif", {"compression": "jpeg"}),
         ("YCbCr", "a.tif", {"compression": "jpeg"}),
+        ("YCbCr", "a.tif", {"compression": "tiff_lzw"}),  # Pillow 12.1 and before cannot read it uncompressed
         ("1", "a.tif", {"compression": "group4"}),
     ],
 )

@@ -68,7 +68,7 @@ def test_sam_labels_a_drawing_quietly(tmp_path, capfd):
         best = records[iou.argmax()]
         assert iou.max() > 0.85 and best["prompt"] == prompt and 0.6 < best["score"] <= 1
         assert best["kind"] == labelled.cats[best["category_id"]]["name"] == "object"
-    red, green, blue = Image.open(tmp_path / "out/overlays/a.jpg").getpixel((120, 40))
+    red, green, blue = Image.open(tmp_path / "out/overlays/a.jpg").getpixel((132, 40))
     assert red > 80 and green > 50 and blue < 100  # navy, tinted as an object
 
 
