@@ -36,7 +36,7 @@ def to_device(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
 
 def finite(tensor: Tensor) -> Tensor:
     """A network's output on the CPU, fit for a kernel: one that met a NaN could loop for ever, deaf to Ctrl-C."""
-    tensor = to_host(tensor)
+    tensor = tensor.detach().contiguous() if tensor.is_cpu else to_host(tensor)  # most are here already: no wait
     if not np.isfinite(tensor.numpy()).all():
         raise InputError("the model gave values that are not finite: its weights are damaged, or training diverged")
     return tensor
