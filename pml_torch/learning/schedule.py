@@ -18,6 +18,8 @@ from pml_torch.learning.stages.vgg import fit_vgg
 from pml_torch.learning.store import Store
 from pml_torch.learning.views import View, views_of
 
+TILES, LEAST_TILES = 60, 2  # that a stage draws from large images at each scale: in all, and from each
+
 Descent = type[EdgeStage | RegionStage | SymmetryStage | RankerStage | RepresentationStage]
 
 
@@ -76,7 +78,8 @@ class Schedule:
     def _views(self, samples: list[Sample], own: StageSettings) -> list[View]:
         # A large set is not cached beyond what the stage will draw. `split_off` has shuffled it.
         needed = samples[: own.images]
-        return [view for sample in needed for view in views_of(sample, sample.truth(), self.model.config, own.scales)]
+        config, tiles = self.model.config, max(LEAST_TILES, TILES // max(len(needed), 1))
+        return [view for sample in needed for view in views_of(sample, sample.truth(), config, own.scales, tiles)]
 
 
 def _labelled(early: list[Sample], late: list[Sample], has_objects: bool) -> tuple[list[Sample], list[Sample]]:

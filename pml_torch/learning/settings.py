@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, ValidationInfo, model_validator
 
-from pml_torch.config import ModelConfig
+from pml_torch.config import LEAST_DIAMETER, ModelConfig
 from pml_torch.data.sets import DataSet
 from pml_torch.errors import InputError
 from pml_torch.io.selection import Selection
@@ -100,6 +100,13 @@ class ModelSettings(ModelConfig):
     hierarchy: Annotated[dict[str, Any], _plain(HierarchySettings)] | None = None
     detail_seeds: Annotated[Number, Field(ge=0, le=0.9)] = 0.0
     kind_weights: Annotated[list[Share], Field(min_length=3, max_length=3)] | None = None
+    diameter: Annotated[Number, Field(ge=LEAST_DIAMETER)] | None = None
+    working_diameter: Positive = ModelConfig.working_diameter
+    longest_object: Positive = ModelConfig.longest_object
+    tile_side: Annotated[Whole, Field(ge=128, le=4096)] = ModelConfig.tile_side
+    object_threshold: Share = ModelConfig.object_threshold
+    outline_smoothing: Annotated[Number, Field(ge=0, le=32)] = ModelConfig.outline_smoothing
+    outline_level: Annotated[Number, Field(gt=0, lt=1)] = ModelConfig.outline_level
 
 
 class Settings(Section):
