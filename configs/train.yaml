@@ -28,3 +28,4 @@ symmetry: {steps: 400, batch: 8, rate: 3e-2, decay: 0.01, images: 400, scales: [
 pairs: {rounds: 2, images: 200, scales: [1], paper_features: false, any_annotator: false}
 vgg: {images: 2000, scales: [1]}
 ranker: {steps: 600, batch: 4, rate: 3e-3, decay: 0.1, scales: [1, -0.6, -0.85]}
+calibration: {images: 60, scales: [1], recall_weight: 1}

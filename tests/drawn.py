@@ -1,9 +1,15 @@
 """Hand-made objects, for tests that need no model."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import torch
+from scipy import ndimage
+from skimage.measure import label
 
 from pml_torch.cli.options import selection
+from pml_torch.structures.candidates import Candidates, Scores
+from pml_torch.structures.graph import RegionGraph
 from pml_torch.structures.objects import Objects
 
 
@@ -41,3 +47,19 @@ class LabelReader:
     def objects(self, image, everything):
         values = image.values[..., 0]
         return objects_of(np.searchsorted(np.union1d(values, 0), values), image)
+
+
+def candidates(tile, superpixels, members, quality):
+    graph = RegionGraph.of(torch.from_numpy(superpixels).int(), torch.zeros(1, *superpixels.shape))
+    scene, quality = SimpleNamespace(graph=SimpleNamespace(parts=[graph])), torch.tensor(quality).float()
+    return Candidates(tile, scene, 0, torch.as_tensor(members).bool(), Scores.of_objects(quality, quality))
+
+
+def white_shapes(self, tiles, labels=None):
+    """In place of `Predictor.candidates`: each white shape scores high, even if the tile cuts it."""
+    maps = [label(tile.pixels[0].numpy() // 128, background=2) - 1 for tile in tiles]
+    found = []
+    for tile, own in zip(tiles, maps):
+        white = ndimage.mean(tile.pixels[0].numpy(), own, range(own.max() + 1)) > 127
+        found.append(candidates(tile, own, np.eye(len(white)), np.where(white, 0.9, 0.01)))
+    return found

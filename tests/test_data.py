@@ -8,7 +8,6 @@ from PIL import Image
 from pml_torch.data import coco, voc
 from pml_torch.data.sample import decode, encode
 from pml_torch.data.sets import DataSet
-from pml_torch.learning.survey import Survey
 
 LABELS = np.array([[0, 1, 1, 0], [0, 0, 2, 2], [0, 0, 2, 2]], np.uint8)
 
@@ -52,8 +51,3 @@ def test_the_public_sets_load():
     train, val = DataSet(kind="all", root=SHARED / "data").samples()
     assert len(train) == 311 + 209 + 200 and sum(len(sample.truth().objects) for sample in val) == 428
     assert len(train[-1].truth().partitions) >= 4
-
-
-def test_the_settings_adapt_to_small_objects_and_to_the_fullest_image(model):
-    fitted = Survey(counts=[10] * 39 + [300], sides=[0.03] * 40).adaptation(model.config)
-    assert fitted["seed_count"] >= 300 and fitted["min_side"] > 640 and fitted["superpixel_area"] < 170

@@ -24,12 +24,19 @@ from pml_torch.learning.store import Store
 from pml_torch.learning.team import Team
 
 SHAPES = "shapes (é)"
-NO_STAGES = ["edges.steps=0", "regions.steps=0", "learner.rounds=0", "ranker.steps=0", "val_images=0"]
+NO_STAGES = [
+    "edges.steps=0",
+    "regions.steps=0",
+    "learner.rounds=0",
+    "ranker.steps=0",
+    "calibration.images=0",
+    "val_images=0",
+]
 
 
 def settings(folder, out):
     data = "data=shapes model=fast data.train_images=8 data.val_images=2 trainer.accelerator=cpu"
-    steps = "edges.steps=10 regions.steps=54 ranker.steps=10 learner.rounds=2 learner.steps=8"
+    steps = "edges.steps=10 regions.steps=54 ranker.steps=10 learner.rounds=2 learner.steps=8 calibration.images=1"
     return [
         *data.split(),
         *steps.split(),
@@ -213,11 +220,13 @@ def test_fine_tuning_on_stacks_adapts_learns_and_keeps_its_channels(folder, caps
     assert "channels" in capsys.readouterr().err and not (folder / "tuned").exists()
     assert train(*own, "model=fast", *quick, f"out={folder}/tuned", "channels=2,3,4") == 0
     tuned, shipped = checkpoint.read(folder / "tuned"), checkpoint.read("fast")
-    assert tuned["config"]["channels"] == [2, 3, 4] and tuned["config"]["min_side"] == 256
+    assert tuned["config"]["channels"] == [2, 3, 4] and 10 < tuned["config"]["diameter"] < 64
     changed = {key.partition(".")[0] for key, value in tuned["state"].items() if not value.equal(shipped["state"][key])}
     assert changed == {"contours"}
     before, *_, after = events(folder / "tuned").Scalars("val/ABO@100")
     assert before.value > 0.5 and after.value > 0.5
+    assert events(folder / "tuned").Scalars("val/F1@50")[-1].value > 0
+    assert capsys.readouterr().out.count("count_error") == 2
 
     assert train(*own, f"model={folder}/tuned/model.pt", f"out={folder}/continued") == 0
     assert checkpoint.read(folder / "continued")["config"] == tuned["config"]

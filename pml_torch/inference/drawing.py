@@ -22,14 +22,14 @@ class Patch(NamedTuple):
 
 
 def draw(choice: Choice, calibration: Calibration) -> list[Patch]:
-    """Each object's votes, blurred to take out the superpixels' steps and cut at the calibrated level."""
+    """Each object's mask, blurred to take out the superpixels' steps and cut at the calibrated level."""
     patches, tile = [], choice.tile
-    for votes, (x1, y1, x2, y2), score in zip(choice.votes, choice.boxes.tolist(), choice.scores.tolist()):
+    for members, (x1, y1, x2, y2), score in zip(choice.members, choice.boxes.tolist(), choice.scores.tolist()):
         (rows, top, down), (columns, left, across) = (
             _blur(*along, calibration.smoothing)
             for along in zip(((y1, y2), (x1, x2)), choice.superpixels.shape, tile.window)
         )
-        soft = down @ votes[choice.superpixels[rows, columns]] @ across.T
+        soft = down @ members[choice.superpixels[rows, columns]] @ across.T
         claim = np.where(soft >= calibration.level, np.ceil(255 * soft.clip(0, 1)), 0).astype(np.uint8)
         patches.append(Patch(score, (top, left), claim))
     return patches

@@ -7,6 +7,7 @@ from pml_torch.data.sample import Sample
 from pml_torch.learning.settings import GradientSettings, Settings, StageSettings
 from pml_torch.learning.stage import Stage
 from pml_torch.learning.stages import pairs
+from pml_torch.learning.stages.calibration import calibrate
 from pml_torch.learning.stages.edges import EdgeStage
 from pml_torch.learning.stages.pml import ParametricMinLoss
 from pml_torch.learning.stages.problems import Problems
@@ -54,6 +55,8 @@ class Schedule:
         self._descend(RankerStage, late)
         if model.networks.vgg and settings.vgg.images != 0:
             fit_vgg(store, self._views(early, settings.vgg))
+        if settings.calibration.images != 0 and not model.networks.vgg:  # which can take minutes an image
+            calibrate(model, self._views(late, settings.calibration), settings.calibration, store.team)
 
     def _hierarchy(self, early: list[Sample], late: list[Sample]) -> None:
         settings = self.settings.pairs

@@ -58,6 +58,10 @@ class PairSettings(StageSettings):
     any_annotator: bool
 
 
+class CalibrationSettings(StageSettings):
+    recall_weight: Positive  # β of the F-measure that the threshold maximises
+
+
 class TrainerSettings(Section):
     accelerator: Literal["auto", "cpu", "gpu", "cuda"]
     devices: PositiveCount
@@ -134,6 +138,7 @@ class Settings(Section):
     learner: LearnerSettings
     ranker: GradientSettings
     vgg: StageSettings
+    calibration: CalibrationSettings
     representation: GradientSettings
     pairs: PairSettings
 
