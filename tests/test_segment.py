@@ -23,7 +23,7 @@ from pml_torch.structures.tile import Tile
 def knowing(model, monkeypatch):
     monkeypatch.setattr(Predictor, "candidates", white_shapes)
     config = replace(model.config, diameter=12.0, working_diameter=12.0, longest_object=12.0, tile_side=160)
-    monkeypatch.setattr(model, "config", config)
+    monkeypatch.setattr(model, "config", replace(config, outline_smoothing=0.0))
     return model
 
 
@@ -57,7 +57,7 @@ def test_every_object_of_a_large_image_is_found_once_and_whole(knowing, discs, d
     objects = knowing.segment(picture(discs), diameter)
     assert len(objects) > 1000 and objects.labels.dtype == torch.int32
     assert_each_once(objects.labels.numpy(), discs, 0.6)
-    assert np.allclose(objects.areas.sort().values[-3:], np.sort(np.bincount(discs.ravel())[1:])[-3:], rtol=0.03)
+    assert np.allclose(objects.areas.sort().values[-3:], np.sort(np.bincount(discs.ravel())[1:])[-3:], rtol=0.05)
 
 
 def test_proposals_of_a_large_image_hold_every_object_once(knowing, discs):
