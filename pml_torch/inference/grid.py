@@ -86,7 +86,7 @@ class Grid:
         owned = ((own > 0) & (own >= layer.best_clearance(boxes, self.canvas) - SLACK / layer.zoom)).all(0)
         for finer in self.layers[: place.layer]:
             owned &= finer.best_clearance(boxes, self.canvas).min(0) < SLACK / finer.zoom
-        return owned
+        return np.asarray(owned)
 
 
 def _scaled(size: Size, factor: float) -> Size:

@@ -81,7 +81,7 @@ def _overlaid(shares: list[_Share], canvas: Size) -> tuple[Array, sparse.csr_arr
     for share in shares:
         held = np.packbits(share.members.toarray(), axis=0)
         classes = np.unique(held, axis=1, return_inverse=True)[1].ravel() if len(held) else np.zeros(held.shape[1], int)
-        window, inside = labels[share.window], held.any(0)[share.superpixels]
+        window, inside = labels[share.window], (share.members.sum(0) > 0)[share.superpixels]
         pairs = window[inside].astype(np.int64) * len(classes) + classes[share.superpixels[inside]]
         values, fresh = np.unique(pairs, return_inverse=True)
         window[inside], count = count + fresh, count + len(values)

@@ -24,7 +24,7 @@ class Crop(Sample):
     @classmethod
     def of(cls, sample: Sample, truth: Truth, window: Window) -> "Crop":
         own = {field.name: getattr(sample, field.name) for field in fields(Sample)}
-        return cls(**own | {"truth": partial(replace, _cropped(truth, window))}, window=window)
+        return replace(cls(**own, window=window), truth=partial(replace, _cropped(truth, window)))
 
     def image(self, selection: Selection = EVERYTHING) -> Image:
         whole = super().image(selection)  # the contrast is stretched over all of it, as in use
@@ -35,7 +35,7 @@ def tiles_with_objects(grid: Grid, truth: Truth, most: int, seed: int) -> list[t
     """The window in the image and the working size of at most `most` tiles, drawn from those that own an object."""
     factors = np.divide(truth.size, grid.canvas)
     boxes = _boxes(truth.objects) / np.tile(factors[::-1], 2)
-    found = []
+    found: list[tuple[Window, Size]] = []
     for index in np.random.default_rng(seed).permutation(len(grid.places)):
         place = grid.places[index]
         if len(found) < most and grid.owns(place, boxes).any():
@@ -59,12 +59,15 @@ def _cropped(truth: Truth, window: Window) -> Truth:
     near = (x1 < columns.stop) & (x2 > columns.start) & (y1 < rows.stop) & (y2 > rows.start)
     objects = [cut(mask) if meets else None for mask, meets in zip(truth.objects, near)]
     present = [mask is not None and coco_mask.area(mask) > 0 for mask in objects]
-    by_object = {name: getattr(truth, name) for name in ("categories", "kinds", "confidences", "named")}
     return replace(
         truth,
         size=(rows.stop - rows.start, columns.stop - columns.start),
+        objects=[mask for mask in compress(objects, present) if mask],
         void=truth.void and cut(truth.void),
         crowd=truth.crowd and cut(truth.crowd),
         partitions=[labels[window] for labels in truth.partitions],
-        **{name: list(compress(own, present)) for name, own in (by_object | {"objects": objects}).items()},
+        categories=list(compress(truth.categories, present)),
+        kinds=list(compress(truth.kinds, present)),
+        confidences=list(compress(truth.confidences, present)),
+        named=list(compress(truth.named, present)),
     )
