@@ -2,7 +2,7 @@ import time
 
 import pytest
 import torch
-from conftest import FIXTURES
+from conftest import FIXTURES, assert_same
 
 import pml_torch
 from pml_torch import InputError, checkpoint
@@ -39,7 +39,14 @@ def test_files_of_format_version_1_still_open(photo):
         [[False, True, True], [False, False, False]],
     ]
     assert stored.scores.tolist() == [0.75, 0.5] and stored.predicted_iou.tolist() == [0.875, 0.625]
+    assert stored.kinds == ["object", "object"]
     assert len(pml_torch.load(FIXTURES / "model-v1.pt", "cpu").propose(photo, top_k=3)) == 3
+
+
+def test_version_2_of_the_same_model_gives_the_same_masks(photo):
+    first, second = (pml_torch.load(FIXTURES / f"model-v{version}.pt", "cpu") for version in (1, 2))
+    assert_same(first.propose(photo), second.propose(photo))
+    assert (second.config.plane, second.config.object_threshold) == (0, 0.3)
 
 
 @pytest.mark.parametrize("head", ["contours", "regions", "energy", "ranker"])

@@ -5,6 +5,7 @@ import pytest
 import torch
 from conftest import assert_finds_the_halves, assert_same, assert_valid, two_halves
 from PIL import Image, ImageDraw
+from skimage import data
 from torchvision.ops import masks_to_boxes
 
 import pml_torch
@@ -25,6 +26,14 @@ def test_shipped_models_find_the_cup(name):
     assert ((masks & cup).sum((1, 2)) / (masks | cup).sum((1, 2))).max() > 0.75
     assert len(found) == count and min(model.cue_weights.values()) >= 0 < max(model.cue_weights.values())
     assert checkpoint.locate(name).stat().st_size < 10e6
+
+
+def test_default_knows_coins_from_the_cloth_that_they_lie_on():
+    model = pml_torch.load("default", "cpu")
+    found = model.propose(data.coins())
+    assert set(found[:22].kinds) == {"object"} and 900 < found[:22].areas.min() <= found[:22].areas.max() < 3500
+    assert found[:40].filter(kinds="stuff").areas[0] > 60_000
+    assert abs(len(model.segment(data.coins())) - 24) <= 1
 
 
 def test_proposals_describe_their_masks(proposals):

@@ -1,5 +1,5 @@
 # @package _global_
-# The published method. It keeps the edge detector of `default`, which stands in for gPb.
+# The published method. It keeps its shipped contour detector, which stands in for gPb.
 defaults:
   - default
   - _self_
@@ -7,6 +7,13 @@ defaults:
 shipped: paper
 
 model:
+  backbones:
+    - {name: mobilenetv3_large_100.ra_in1k, revision: "96f46a1c52932f27492dff66c72378eb99b443a7", layers: [0, 1, 2]}
+    - {name: vit_small_patch14_dinov2.lvd142m, revision: "4610ca143709d58a633b6397a74412c2c3842454", layers: [7, 11]}
+  heads: small
+  detail_seeds: 0.0
+  kind_weights: null
+  object_threshold: 0.25
   superpixel_area: 250.0
   superpixel_level: 0.1
   cues: [colour, texture, closure, symmetry, location, colour_seed]
@@ -20,6 +27,6 @@ model:
   diverse: false
   hierarchy: null
 
-init: default
+init: paper
 edges: {steps: 0}
 ranker: {steps: 400, scales: [1]}
