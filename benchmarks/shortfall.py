@@ -79,7 +79,8 @@ def main():
         for name, members in variants.items():
             best[name].append(best_iou(members, overlap, known).nan_to_num().amax(0))
 
-    print(f"{sum(map(len, best['all candidates']))} objects\n{'':40}  ABO     AR   ABO less all candidates' (95% interval)")
+    objects = sum(map(len, best["all candidates"]))
+    print(f"{objects} objects\n{'':40}  ABO     AR   ABO less all candidates' (95% interval)")
     for name, parts in best.items():
         iou, change = (
             torch.cat(parts).numpy(),
